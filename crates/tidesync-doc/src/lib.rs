@@ -1,0 +1,18 @@
+//! The document model of tidesync, on Automerge. It does no I/O.
+//!
+//! Apps use it through the `tidesync` crate. It has two halves: a loaded [`Document`] with its
+//! edits and values, and changes as bytes ([`Batch`], [`Snapshot`]), which load nothing.
+
+mod format;
+mod id;
+mod model;
+
+pub use automerge;
+pub use format::{
+    Actor, Batch, Budget, CHANGES_MAX, Clock, FormatError, Hash, Header, OPS_MAX, Snapshot,
+};
+pub use id::{DocId, DocRef, NameError, Space};
+pub use model::{
+    Action, DEPTH_MAX, DocError, Document, Editor, Effort, History, JsonPatch, Patch, Rebuilt,
+    Removal, Unsound, Value, View, genesis, pointer,
+};

@@ -1,0 +1,270 @@
+use automerge::{
+    ObjId, ObjType, Prop, ROOT, ReadDoc, hydrate,
+    transaction::{OwnedTransaction, Transactable},
+};
+use jsonptr::{Pointer, index::Index};
+
+use super::{DocError, Value, draft::Draft, path, seed::Container, view};
+use crate::OPS_MAX;
+
+/// Edits a document inside one transaction: all of it is saved, or none.
+///
+/// Paths are JSON Pointers, such as `/items/0/title`. Maps on the way to a path are created if
+/// they are missing. Text positions count Unicode code points.
+#[derive(Debug)]
+pub struct Editor(pub(super) Draft);
+
+/// A key of a map or an index of a list, which may not hold anything yet.
+struct Place {
+    parent: ObjId,
+    prop: Prop,
+}
+
+impl Editor {
+    /// The value at `path`, with this transaction's writes.
+    pub fn get(&self, path: &str) -> Result<Option<Value>, DocError> {
+        view::get(self.0.reading()?, path)
+    }
+
+    /// The text or string at `path`.
+    pub fn text(&self, path: &str) -> Result<String, DocError> {
+        view::text(self.0.reading()?, path)
+    }
+
+    /// The entries of the map, the items of the list or the code points of the text at `path`.
+    pub fn length(&self, path: &str) -> Result<usize, DocError> {
+        view::length(self.0.reading()?, path)
+    }
+
+    /// Sets a map's key or replaces a list's item. The index `-` appends.
+    pub fn put(&mut self, path: &str, value: impl Into<Value>) -> Result<(), DocError> {
+        self.write(path::parse(path)?, value.into(), path.ends_with("/-"))
+    }
+
+    /// Inserts before a list's item, or at its end. In a map it is [`put`](Self::put).
+    pub fn insert(&mut self, path: &str, value: impl Into<Value>) -> Result<(), DocError> {
+        self.write(path::parse(path)?, value.into(), true)
+    }
+
+    /// Appends to the list at `path`, creating the list if it is missing.
+    pub fn push(&mut self, path: &str, value: impl Into<Value>) -> Result<(), DocError> {
+        let (path, value) = (path::parse(path)?, value.into());
+        self.check_room(value.ops(path.count() + 1)?)?;
+        match self.find_or_create(path, Value::List(Vec::new()))? {
+            (automerge::Value::Object(ObjType::List), parent) => {
+                let prop = path::list_length(self.0.reading()?, &parent).into();
+                self.write_at(Place { parent, prop }, value, true)
+            }
+            (other, _) => Err(path::mismatch(path, "a list", &other)),
+        }
+    }
+
+    /// Removes a map's key or a list's item, which must be there.
+    pub fn delete(&mut self, path: &str) -> Result<(), DocError> {
+        let path = path::parse(path)?;
+        if path.is_root() {
+            return self.replace_root(Value::Map(Default::default()));
+        }
+        path::find(self.0.reading()?, path)?.ok_or_else(|| path::missing(path))?;
+        let place = self.place(path, false)?;
+        Ok(self.tx()?.delete(place.parent, place.prop)?)
+    }
+
+    /// Replaces `delete` code points at `position` with `text`. Missing text is created, and a
+    /// plain string becomes text.
+    pub fn splice(
+        &mut self,
+        path: &str,
+        position: usize,
+        delete: usize,
+        text: &str,
+    ) -> Result<(), DocError> {
+        let path = path::parse(path)?;
+        let end = position.saturating_add(delete);
+        let check_end = |length| match end <= length {
+            true => Ok(()),
+            false => Err(out_of_range(path, end, length)),
+        };
+        let doc = self.0.reading()?;
+        let (existing, start_with) = match path::find(doc, path)? {
+            Some((automerge::Value::Object(ObjType::Text), id)) => (Some(id), String::new()),
+            Some((value, _)) => match value.as_str() {
+                Some(string) => (None, string.to_owned()),
+                None => return Err(path::mismatch(path, "text", &value)),
+            },
+            None => (None, String::new()),
+        };
+        check_end(match &existing {
+            Some(id) => doc.length(id),
+            None => start_with.chars().count(),
+        })?;
+        self.check_room(delete + text.chars().count())?;
+        let id = match existing {
+            Some(id) => id,
+            None => self.create(path, Value::Text(start_with))?.1,
+        };
+        Ok(self
+            .tx()?
+            .splice_text(id, position, delete as isize, text)?)
+    }
+
+    /// Adds to the counter at `path`, which starts at zero if it is missing.
+    pub fn increment(&mut self, path: &str, amount: i64) -> Result<(), DocError> {
+        let path = path::parse(path)?;
+        let (found, _) = self.find_or_create(path, Value::Counter(0))?;
+        let Value::Counter(count) = Value::shallow(&found) else {
+            return Err(path::mismatch(path, "a counter", &found));
+        };
+        if count.checked_add(amount).is_none() {
+            return Err(DocError::Overflow(path.to_string()));
+        }
+        let place = self.place(path, false)?;
+        Ok(self.tx()?.increment(place.parent, place.prop, amount)?)
+    }
+
+    pub(super) fn exists(&self, path: &Pointer) -> Result<bool, DocError> {
+        Ok(path::find(self.0.reading()?, path)?.is_some())
+    }
+
+    fn tx(&mut self) -> Result<&mut OwnedTransaction, DocError> {
+        self.0.writing()
+    }
+
+    fn check_room(&self, ops: usize) -> Result<(), DocError> {
+        if self.0.ops().saturating_add(ops as u64) > OPS_MAX {
+            return Err(DocError::TooManyOps);
+        }
+        Ok(())
+    }
+
+    fn find(&self, path: &Pointer) -> Result<Option<path::Found<'static>>, DocError> {
+        let found = path::find(self.0.reading()?, path)?;
+        Ok(found.map(|(value, id)| (value.into_owned(), id)))
+    }
+
+    fn find_or_create(
+        &mut self,
+        path: &Pointer,
+        empty: Value,
+    ) -> Result<path::Found<'static>, DocError> {
+        match self.find(path)? {
+            Some(found) => Ok(found),
+            None => self.create(path, empty),
+        }
+    }
+
+    fn create(&mut self, path: &Pointer, value: Value) -> Result<path::Found<'static>, DocError> {
+        self.write(path, value, false)?;
+        self.find(path)?.ok_or_else(|| path::missing(path))
+    }
+
+    fn place(&mut self, path: &Pointer, inserting: bool) -> Result<Place, DocError> {
+        let (above, token) = path.split_back().ok_or_else(|| path::missing(path))?;
+        let (kind, parent) = self.find_or_create(above, Value::Map(Default::default()))?;
+        let doc = self.0.reading()?;
+        let prop = match (&kind, token.to_index()) {
+            (automerge::Value::Object(ObjType::Map), _) => token.decoded().into_owned().into(),
+            (automerge::Value::Object(ObjType::List), Ok(Index::Next)) if inserting => {
+                path::list_length(doc, &parent).into()
+            }
+            (automerge::Value::Object(ObjType::List), Ok(Index::Num(index))) => {
+                let must_exist = index.checked_sub(usize::from(inserting));
+                if must_exist.is_some_and(|i| !matches!(doc.get(&parent, i), Ok(Some(_)))) {
+                    return Err(out_of_range(above, index, doc.length(&parent)));
+                }
+                index.into()
+            }
+            (_, Ok(_)) => return Err(path::mismatch(above, "a map or a list", &kind)),
+            (_, Err(_)) => return Err(path::mismatch(above, "a map", &kind)),
+        };
+        Ok(Place { parent, prop })
+    }
+
+    fn write(&mut self, path: &Pointer, value: Value, inserting: bool) -> Result<(), DocError> {
+        self.check_room(value.ops(path.count())?)?;
+        if path.is_root() {
+            return self.replace_root(value);
+        }
+        let place = self.place(path, inserting)?;
+        self.write_at(place, value, inserting)
+    }
+
+    fn replace_root(&mut self, value: Value) -> Result<(), DocError> {
+        let Value::Map(map) = value else {
+            return Err(DocError::Mismatch {
+                path: String::new(),
+                expected: "a map",
+                found: "another value",
+            });
+        };
+        let keys: Vec<_> = self.0.reading()?.keys(ROOT).collect();
+        for key in keys.into_iter().filter(|key| !map.contains_key(key)) {
+            self.tx()?.delete(ROOT, key)?;
+        }
+        self.fill_map(&ROOT, map)
+    }
+
+    fn fill_map(
+        &mut self,
+        map: &ObjId,
+        entries: impl IntoIterator<Item = (String, Value)>,
+    ) -> Result<(), DocError> {
+        entries.into_iter().try_for_each(|(key, value)| {
+            let (parent, prop) = (map.clone(), key.into());
+            self.write_at(Place { parent, prop }, value, false)
+        })
+    }
+
+    fn write_at(&mut self, place: Place, value: Value, inserting: bool) -> Result<(), DocError> {
+        let Place { parent, prop } = place;
+        if let (ObjId::Root, Prop::Map(key), Some(kind)) = (&parent, &prop, container_for(&value))
+            && let Some(id) = self.0.shared_container(key, kind)?
+        {
+            return self.fill_container(&id, key, value);
+        }
+        let tx = self.tx()?;
+        let inserting = inserting && matches!(prop, Prop::Seq(_));
+        match (value.into_hydrated(tx.text_encoding()), prop) {
+            (hydrate::Value::Scalar(scalar), Prop::Seq(index)) if inserting => {
+                tx.insert(parent, index, scalar)?;
+            }
+            (hydrate::Value::Scalar(scalar), prop) => tx.put(parent, prop, scalar)?,
+            (object, prop) => drop(tx.batch_create_object(parent, prop, &object, inserting)?),
+        }
+        Ok(())
+    }
+
+    fn fill_container(&mut self, id: &ObjId, key: &str, value: Value) -> Result<(), DocError> {
+        let tx = self.tx()?;
+        match value {
+            Value::Map(map) => self.fill_map(id, map)?,
+            Value::Text(text) => tx.splice_text(id, 0, 0, &text)?,
+            Value::Counter(count) if count != 0 => tx.increment(ROOT, key, count)?,
+            Value::List(items) => {
+                let encoding = tx.text_encoding();
+                let items = items.into_iter().map(|item| item.into_hydrated(encoding));
+                tx.splice(id, 0, 0, items)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn container_for(value: &Value) -> Option<Container> {
+    match value {
+        Value::Map(_) => Some(Container::Map),
+        Value::List(_) => Some(Container::List),
+        Value::Text(_) => Some(Container::Text),
+        Value::Counter(_) => Some(Container::Counter),
+        _ => None,
+    }
+}
+
+fn out_of_range(path: &Pointer, position: usize, length: usize) -> DocError {
+    DocError::OutOfRange {
+        path: path.to_string(),
+        position,
+        length,
+    }
+}

@@ -1,0 +1,87 @@
+use automerge::{Automerge, ChangeHash, LoadOptions, ReadDoc, TextEncoding};
+
+use super::{Document, Unsound, error::guarded};
+use crate::{Batch, Clock, Hash};
+
+/// Cargo features of Automerge can change its default, so this is always passed.
+const ENCODING: TextEncoding = TextEncoding::UnicodeCodePoint;
+
+/// A document as it is stored: a snapshot, and the changes since.
+#[derive(Debug, Clone, Default)]
+pub struct History {
+    /// What `Automerge::save` gave, if the document has been compacted.
+    pub snapshot: Option<Vec<u8>>,
+    /// Later changes. Some may be in the snapshot too, or here twice.
+    pub tail: Vec<Batch>,
+}
+
+impl History {
+    /// The history that is one snapshot.
+    pub fn of_snapshot(saved: Vec<u8>) -> Self {
+        Self {
+            snapshot: Some(saved),
+            tail: Vec::new(),
+        }
+    }
+
+    /// One snapshot of it all, proved to load with the same heads.
+    pub fn compact(self) -> Result<Vec<u8>, Unsound> {
+        let mut document = Document::default();
+        document.load(&self, [0; 16])?;
+        drop(self);
+        Self::save_proved(document.into_automerge()?)
+    }
+
+    /// Saves a document, and proves that the result loads with the same heads.
+    pub fn save_proved(doc: Automerge) -> Result<Vec<u8>, Unsound> {
+        guarded(|| {
+            let (saved, heads) = (doc.save(), doc.get_heads());
+            drop(doc);
+            if load(&saved)?.get_heads() != heads {
+                return Err(Unsound::new("the saved document has other heads"));
+            }
+            Ok(saved)
+        })
+    }
+
+    /// The hash of every change.
+    pub fn hashes(&self) -> Result<Vec<Hash>, Unsound> {
+        let doc = self.load_snapshot()?;
+        let mut hashes: Vec<_> = doc.get_changes_meta(&[]).iter().map(|c| c.hash.0).collect();
+        let tail = self.tail.iter().flat_map(Batch::headers);
+        hashes.extend(tail.map(|header| *header.hash));
+        Ok(hashes)
+    }
+
+    /// The snapshot's changes that `have` does not cover, in batches of about `bytes_max`.
+    pub fn snapshot_beyond(&self, have: &Clock, bytes_max: usize) -> Result<Vec<Batch>, Unsound> {
+        let doc = self.load_snapshot()?;
+        let changes = guarded(|| {
+            let all = doc.get_changes_meta(&[]);
+            let held = all.iter().filter(|c| have.get(c.actor.to_bytes()) == c.seq);
+            Ok(doc.get_changes(&held.map(|c| c.hash).collect::<Vec<ChangeHash>>()))
+        })?;
+        let chunks = changes.iter().map(automerge::Change::raw_bytes);
+        Ok(Batch::cut(chunks, bytes_max)?)
+    }
+
+    pub(super) fn load_snapshot(&self) -> Result<Automerge, Unsound> {
+        match &self.snapshot {
+            Some(saved) => guarded(|| load(saved)),
+            None => Ok(empty()),
+        }
+    }
+}
+
+pub(super) fn empty() -> Automerge {
+    Automerge::new_with_encoding(ENCODING)
+}
+
+fn load(saved: &[u8]) -> Result<Automerge, Unsound> {
+    let options = LoadOptions::new().text_encoding(ENCODING);
+    let doc = Automerge::load_with_options(saved, options).map_err(Unsound::new)?;
+    if doc.is_empty() || !doc.get_missing_deps(&[]).is_empty() {
+        return Err(Unsound::new("the snapshot is incomplete"));
+    }
+    Ok(doc)
+}

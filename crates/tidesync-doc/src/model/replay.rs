@@ -1,0 +1,241 @@
+//! Applies a remote keystroke in microseconds.
+//!
+//! `apply_changes` costs the size of the document, however small the change. But a change that
+//! was made on exactly this version can be made again, as a local transaction under its actor
+//! and time. If the hash comes out the same, so did everything else.
+
+use automerge::{
+    Automerge, Change, Cursor, ObjId, ObjType, PatchLog, Prop, ReadDoc,
+    legacy::{ElementId, Key, ObjectId, Op, OpId, OpType},
+    transaction::{CommitOptions, Transactable, Transaction},
+};
+
+pub(super) enum Replay {
+    /// The document now has the change.
+    Proved(Box<PatchLog>),
+    /// The document is untouched.
+    Declined,
+    /// The document has a change that no one made, and must be thrown away.
+    Diverged,
+}
+
+pub(super) fn replay(doc: &mut Automerge, change: &Change, log: PatchLog) -> Replay {
+    if !continues(doc, change) {
+        return Replay::Declined;
+    }
+    let own_actor = doc.get_actor().clone();
+    doc.set_actor(change.actor_id().clone());
+    let outcome = match make_again(doc, change, log) {
+        Some((hash, log)) if hash == change.hash() => Replay::Proved(Box::new(log)),
+        Some(_) => Replay::Diverged,
+        None => Replay::Declined,
+    };
+    doc.set_actor(own_actor);
+    outcome
+}
+
+/// Whether a transaction begun now would get the change's dependencies and first counter.
+fn continues(doc: &Automerge, change: &Change) -> bool {
+    let heads = doc.get_heads();
+    if !change.extra_bytes().is_empty() || !heads.iter().all(|h| change.deps().contains(h)) {
+        return false;
+    }
+    let mut max_op = 0;
+    let mut follows_actor = change.seq() == 1;
+    for dep in change.deps() {
+        let Some(meta) = doc.get_change_meta_by_hash(dep) else {
+            return false;
+        };
+        let is_previous = *meta.actor == *change.actor_id() && meta.seq + 1 == change.seq();
+        if !is_previous && !heads.contains(dep) {
+            return false;
+        }
+        follows_actor |= is_previous;
+        max_op = max_op.max(meta.max_op);
+    }
+    follows_actor && change.start_op().get() == max_op + 1
+}
+
+fn make_again(
+    doc: &mut Automerge,
+    change: &Change,
+    log: PatchLog,
+) -> Option<(automerge::ChangeHash, PatchLog)> {
+    // Dropping the transaction rolls it back.
+    let mut tx = doc.transaction_log_patches(log).ok()?;
+    for (done, op) in change.decode().operations.into_iter().enumerate() {
+        make_op(&mut tx, op)?;
+        // Automerge leaves out a write that changes nothing.
+        if tx.pending_ops() != done + 1 {
+            return None;
+        }
+    }
+    let mut options = CommitOptions::default().with_time(change.timestamp());
+    options.message = change.message().map(str::to_owned);
+    let (hash, log) = tx.commit_with(options);
+    Some((hash?, log))
+}
+
+fn make_op(tx: &mut Transaction<'_>, op: Op) -> Option<()> {
+    let obj = match &op.obj {
+        ObjectId::Root => ObjId::Root,
+        ObjectId::Id(id) => object_id(id),
+    };
+    let kind = tx.object_type(&obj).ok()?;
+    let prop = match (&op.key, op.insert) {
+        (Key::Map(key), false) if kind == ObjType::Map => Prop::Map(key.to_string()),
+        (Key::Seq(ElementId::Head), true) => Prop::Seq(0),
+        (Key::Seq(ElementId::Id(element)), insert) => {
+            let (index, width) = locate(tx, &obj, kind, element)?;
+            Prop::Seq(if insert { index + width } else { index })
+        }
+        _ => return None,
+    };
+    // A local write replaces every value there. One that settled a conflict replaced only some.
+    if !op.insert {
+        let replaced = tx.get_all(&obj, prop.clone()).ok()?;
+        let is_named = |id: &ObjId| op.pred.iter().any(|pred| object_id(pred) == *id);
+        if replaced.len() != op.pred.len() || !replaced.iter().all(|(_, id)| is_named(id)) {
+            return None;
+        }
+    }
+    match (op.action, prop, op.insert) {
+        (OpType::Put(value), Prop::Seq(index), true) => tx.insert(obj, index, value).ok(),
+        (OpType::Make(made), Prop::Seq(index), true) if kind == ObjType::List => {
+            tx.insert_object(obj, index, made).ok().map(drop)
+        }
+        (OpType::Put(value), prop, false) if kind != ObjType::Text => tx.put(obj, prop, value).ok(),
+        (OpType::Make(made), prop, false) => tx.put_object(obj, prop, made).ok().map(drop),
+        (OpType::Increment(amount), prop, false) => tx.increment(obj, prop, amount).ok(),
+        (OpType::Delete, prop, false) => tx.delete(obj, prop).ok(),
+        _ => None,
+    }
+}
+
+/// The index and width of an element that is visible and has never been overwritten.
+fn locate(
+    tx: &Transaction<'_>,
+    sequence: &ObjId,
+    kind: ObjType,
+    element: &OpId,
+) -> Option<(usize, usize)> {
+    let cursor = Cursor::try_from(format!("{}@{}", element.0, element.1)).ok()?;
+    let index = tx.get_cursor_position(sequence, &cursor, None).ok()?;
+    let (value, id) = tx.get(sequence, index).ok()??;
+    let width = match kind {
+        ObjType::Text => value.as_str()?.chars().count(),
+        _ => 1,
+    };
+    (id == object_id(element)).then_some((index, width))
+}
+
+/// The last field is a hint at the actor's index, which Automerge checks before using it.
+fn object_id(id: &OpId) -> ObjId {
+    ObjId::Id(id.0, id.1.clone(), 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use automerge::{ActorId, ROOT, hydrate};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// One write of any kind that replay takes on, chosen by three numbers.
+    fn write(tx: &mut Transaction<'_>, (kind, a, b): (u8, usize, usize)) {
+        let child = |key| tx.get(ROOT, key).unwrap().unwrap().1;
+        let (text, list) = (child("text"), child("list"));
+        let (chars, items) = (tx.length(&text), tx.length(&list));
+        let key = ["x", "y", "z"][a % 3];
+        match kind % 9 {
+            0..=2 => {
+                let at = a % (chars + 1);
+                let delete = (b % 3).min(chars - at) as isize;
+                let typed = ["", "a", "é😀"][b / 3 % 3];
+                tx.splice_text(&text, at, delete, typed).unwrap();
+            }
+            3 => tx.insert(&list, a % (items + 1), b as i64).unwrap(),
+            4 if items > 0 => tx.delete(&list, a % items).unwrap(),
+            5 if items > 0 => tx.put(&list, a % items, b as i64).unwrap(),
+            6 => tx.put(ROOT, key, b as i64).unwrap(),
+            7 => tx.increment(ROOT, "count", b as i64).unwrap(),
+            _ => {
+                let map = tx.put_object(ROOT, key, ObjType::Map).unwrap();
+                tx.put(map, "inner", true).unwrap();
+            }
+        }
+    }
+
+    fn start() -> Automerge {
+        let mut doc = Automerge::new().with_actor(ActorId::from([9]));
+        let mut tx = doc.transaction();
+        tx.put_object(ROOT, "text", ObjType::Text).unwrap();
+        tx.put_object(ROOT, "list", ObjType::List).unwrap();
+        tx.put(ROOT, "count", automerge::ScalarValue::counter(0))
+            .unwrap();
+        tx.commit();
+        doc
+    }
+
+    /// Patches may be split or ordered otherwise, so they are compared by what they do.
+    fn patched(mut value: hydrate::Value, doc: &Automerge, log: &mut PatchLog) -> hydrate::Value {
+        let patches = doc.make_patches(log);
+        value.apply_patches(doc.text_encoding(), patches).unwrap();
+        value
+    }
+
+    proptest! {
+        #![proptest_config(tidesync_testkit::seeded(500))]
+
+        #[test]
+        fn replay_gives_what_apply_changes_gives(
+            edits in prop::collection::vec(
+                (0..2usize, 0..4u8, prop::collection::vec((any::<u8>(), 0..99usize, 0..99usize), 1..4)),
+                1..40,
+            ),
+        ) {
+            let mut writers = [0, 1].map(|id| start().with_actor(ActorId::from([id])));
+            let (mut replayed, mut applied) = (start(), start());
+            for (who, apart, writes) in edits {
+                if apart != 0 {
+                    let mut other = writers[1 - who].clone();
+                    writers[who].merge(&mut other).unwrap();
+                }
+                let mut tx = writers[who].transaction();
+                writes.into_iter().for_each(|numbers| write(&mut tx, numbers));
+                let Some(hash) = tx.commit().0 else { continue };
+                let change = writers[who].get_change_by_hash(&hash).unwrap();
+
+                let before = applied.hydrate(None);
+                let mut log = PatchLog::active();
+                applied.apply_changes_log_patches([change.clone()], &mut log).unwrap();
+                match replay(&mut replayed, &change, PatchLog::active()) {
+                    Replay::Proved(mut replay_log) => prop_assert_eq!(
+                        patched(before.clone(), &replayed, &mut replay_log),
+                        patched(before, &applied, &mut log)
+                    ),
+                    Replay::Declined => replayed.apply_changes([change]).unwrap(),
+                    Replay::Diverged => prop_assert!(false, "an honest change diverged"),
+                }
+                prop_assert_eq!(replayed.get_heads(), applied.get_heads());
+                prop_assert_eq!(replayed.hydrate(None), applied.hydrate(None));
+            }
+            prop_assert_eq!(replayed.save(), applied.save());
+        }
+    }
+
+    #[test]
+    fn typing_and_deleting_take_the_fast_path() {
+        let (mut writer, mut reader) = (start().fork(), start());
+        let text = writer.get(ROOT, "text").unwrap().unwrap().1;
+        for (at, delete, typed) in [(0, 0, "a😀b"), (2, 0, "x"), (1, 2, ""), (0, 1, "yz")] {
+            let mut tx = writer.transaction();
+            tx.splice_text(&text, at, delete, typed).unwrap();
+            tx.commit_with(CommitOptions::default().with_time(7).with_message("m"));
+            let change = writer.get_last_local_change().unwrap();
+            let outcome = replay(&mut reader, &change, PatchLog::inactive());
+            assert!(matches!(outcome, Replay::Proved(_)));
+        }
+        assert_eq!(reader.text(text).unwrap(), "yzb");
+    }
+}

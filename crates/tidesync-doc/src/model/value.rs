@@ -1,0 +1,161 @@
+use std::collections::{BTreeMap, HashMap};
+
+use automerge::{ObjType, ScalarValue, TextEncoding, hydrate};
+use serde::Serialize;
+
+use super::{DEPTH_MAX, DocError};
+
+/// A value in a document. As JSON, text is a string, counters and timestamps are numbers, and
+/// bytes are an array of numbers.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Value {
+    /// No value.
+    #[default]
+    Null,
+    /// True or false.
+    Bool(bool),
+    /// A signed whole number.
+    Int(i64),
+    /// An unsigned whole number.
+    Uint(u64),
+    /// A floating-point number.
+    Float(f64),
+    /// A string that is replaced whole: of two concurrent writes, one wins.
+    Str(String),
+    /// A string in which concurrent edits merge.
+    Text(String),
+    /// Binary data.
+    Bytes(Vec<u8>),
+    /// A number whose concurrent increments add up.
+    Counter(i64),
+    /// Milliseconds since the Unix epoch.
+    Timestamp(i64),
+    /// A list.
+    List(Vec<Value>),
+    /// A map with string keys.
+    Map(BTreeMap<String, Value>),
+}
+
+impl Value {
+    /// The content of a string or a text.
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::Str(text) | Self::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The value of a whole number, counter or timestamp.
+    pub fn as_i64(&self) -> Option<i64> {
+        match *self {
+            Self::Int(n) | Self::Counter(n) | Self::Timestamp(n) => Some(n),
+            Self::Uint(n) => n.try_into().ok(),
+            _ => None,
+        }
+    }
+
+    /// The value as JSON. A float that is not finite becomes `null`.
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::to_value(self).unwrap_or_default()
+    }
+
+    /// A scalar's value, or an empty container of the object's type.
+    pub(super) fn shallow(value: &automerge::Value<'_>) -> Self {
+        let scalar = match value {
+            automerge::Value::Object(ObjType::List) => return Self::List(Vec::new()),
+            automerge::Value::Object(ObjType::Text) => return Self::Text(String::new()),
+            automerge::Value::Object(_) => return Self::Map(BTreeMap::new()),
+            automerge::Value::Scalar(scalar) => scalar.as_ref(),
+        };
+        match scalar {
+            ScalarValue::Null => Self::Null,
+            ScalarValue::Boolean(b) => Self::Bool(*b),
+            ScalarValue::Int(n) => Self::Int(*n),
+            ScalarValue::Uint(n) => Self::Uint(*n),
+            ScalarValue::F64(n) => Self::Float(*n),
+            ScalarValue::Str(s) => Self::Str(s.to_string()),
+            ScalarValue::Counter(n) => Self::Counter(n.into()),
+            ScalarValue::Timestamp(n) => Self::Timestamp(*n),
+            ScalarValue::Bytes(bytes) | ScalarValue::Unknown { bytes, .. } => {
+                Self::Bytes(bytes.clone())
+            }
+        }
+    }
+
+    /// How many operations writing this takes, at `depth` levels below the root.
+    pub(super) fn ops(&self, depth: usize) -> Result<usize, DocError> {
+        if depth > DEPTH_MAX {
+            return Err(DocError::TooDeep);
+        }
+        let nested = |value: &Self| value.ops(depth + 1);
+        Ok(1 + match self {
+            Self::Text(text) => text.chars().count(),
+            Self::List(items) => items.iter().map(nested).sum::<Result<_, _>>()?,
+            Self::Map(map) => map.values().map(nested).sum::<Result<_, _>>()?,
+            _ => 0,
+        })
+    }
+
+    pub(super) fn into_hydrated(self, encoding: TextEncoding) -> hydrate::Value {
+        hydrate::Value::Scalar(match self {
+            Self::Null => ScalarValue::Null,
+            Self::Bool(b) => ScalarValue::Boolean(b),
+            Self::Int(n) => ScalarValue::Int(n),
+            Self::Uint(n) => ScalarValue::Uint(n),
+            Self::Float(n) => ScalarValue::F64(n),
+            Self::Str(s) => ScalarValue::Str(s.into()),
+            Self::Bytes(bytes) => ScalarValue::Bytes(bytes),
+            Self::Counter(n) => ScalarValue::counter(n),
+            Self::Timestamp(n) => ScalarValue::Timestamp(n),
+            Self::Text(text) => return hydrate::Value::text(encoding, &text),
+            Self::List(items) => {
+                let items = items.into_iter().map(|item| item.into_hydrated(encoding));
+                return items.collect::<Vec<_>>().into();
+            }
+            Self::Map(map) => {
+                let entries = map.into_iter().map(|(k, v)| (k, v.into_hydrated(encoding)));
+                return hydrate::Value::Map(entries.collect::<HashMap<_, _>>().into());
+            }
+        })
+    }
+}
+
+impl From<serde_json::Value> for Value {
+    fn from(json: serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        match json {
+            Json::Null => Self::Null,
+            Json::Bool(b) => Self::Bool(b),
+            Json::Number(n) => (n.as_i64().map(Self::Int))
+                .or(n.as_u64().map(Self::Uint))
+                .or(n.as_f64().map(Self::Float))
+                .unwrap_or_default(),
+            Json::String(s) => Self::Str(s),
+            Json::Array(items) => Self::List(items.into_iter().map(Self::from).collect()),
+            Json::Object(map) => Self::Map(map.into_iter().map(|(k, v)| (k, v.into())).collect()),
+        }
+    }
+}
+
+macro_rules! value_from {
+    ($($type:ty => $variant:ident),* $(,)?) => {$(
+        impl From<$type> for Value {
+            fn from(value: $type) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+
+value_from! {
+    bool => Bool, i32 => Int, u32 => Int, i64 => Int, u64 => Uint, f32 => Float, f64 => Float,
+    &str => Str, String => Str, &String => Str, Vec<u8> => Bytes, &[u8] => Bytes,
+    Vec<Value> => List, BTreeMap<String, Value> => Map,
+}
+
+impl From<usize> for Value {
+    fn from(n: usize) -> Self {
+        i64::try_from(n).map_or(Self::Uint(n as u64), Self::Int)
+    }
+}

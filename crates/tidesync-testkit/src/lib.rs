@@ -1,0 +1,14 @@
+//! What the tests of several tidesync crates share.
+
+pub mod invalid;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// Settings for a property test that tries the same cases on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::with_cases(cases)
+    }
+}
