@@ -1,0 +1,37 @@
+//! The SQLite store of tidesync: the log, the outbox, the retry policy and dead letters.
+//!
+//! It holds bytes, and knows nothing of documents or sockets. Apps use it through the `tidesync`
+//! crate.
+//!
+//! Every write joins one open transaction, and [`Store::commit`] ends it. So nothing that a
+//! method writes is durable when the method returns, and after any error the caller must
+//! [roll back](Store::rollback).
+
+mod blob;
+mod dead_letters;
+mod documents;
+mod error;
+mod keys;
+mod lanes;
+mod links;
+mod log;
+mod open;
+mod retry;
+mod snapshots;
+mod store;
+
+pub use dead_letters::Letter;
+pub use documents::DocumentRow;
+pub use error::StoreError;
+pub use keys::{DocKey, Origin, Pos, RemoteKey, SpaceKey};
+pub use lanes::{Lane, LaneState, Want};
+pub use links::{Backlog, Cursor, Link};
+pub use log::{Mark, Record};
+pub use open::FORMAT_VERSION;
+pub use retry::RetryPolicy;
+pub use rusqlite;
+pub use snapshots::SnapshotRow;
+pub use store::Store;
+
+/// The result of a store call.
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;

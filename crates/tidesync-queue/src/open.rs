@@ -1,0 +1,150 @@
+//! Opening a store: recognising the file, taking the writer's lock and setting durability.
+
+use std::{
+    fs::{File, TryLockError},
+    path::{Path, PathBuf},
+};
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::{Connection, OpenFlags, config::DbConfig};
+
+use crate::{Result, Store, StoreError};
+
+/// The storage format that this release writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// "tide", in the header of every store.
+const APPLICATION_ID: i32 = 0x7469_6465;
+
+const FULL: i64 = 2;
+
+impl Store {
+    /// Opens or creates a store as its only writer. `epoch` must be random for each run.
+    pub fn open(path: &Path, epoch: u64) -> Result<Self> {
+        // An absolute path is never taken for a URI or for `:memory:`.
+        let path = &std::path::absolute(path).map_err(|error| io_error(path, &error))?;
+        recognise_untouched(path)?;
+        let lock = lock(path)?;
+        let mut store = Self::on_connection(Connection::open(path)?, epoch)?;
+        store.lock = Some(lock);
+        Ok(store)
+    }
+
+    /// Opens a store for reading, beside any writer. It creates nothing.
+    pub fn open_to_read(path: &Path) -> Result<Self> {
+        let absolute = std::path::absolute(path).map_err(|error| io_error(path, &error))?;
+        if !absolute.exists() {
+            return Err(StoreError::Missing(path.to_owned()));
+        }
+        recognise_untouched(&absolute)?;
+        // A read-only connection could not remove the side files that it makes.
+        let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE;
+        let connection = Connection::open_with_flags(absolute, flags)?;
+        connection.pragma_update(None, "query_only", true)?;
+        if !recognise(&connection)? {
+            return Err(StoreError::Missing(path.to_owned()));
+        }
+        Ok(Self::new(connection, 0))
+    }
+
+    /// Makes a store of a connection that the caller keeps all other writers away from.
+    pub fn on_connection(connection: Connection, epoch: u64) -> Result<Self> {
+        let exists = recognise(&connection)?;
+        if !exists {
+            connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
+        }
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+             PRAGMA journal_size_limit = 8388608;",
+        )?;
+        // SQLite ignores a setting that it cannot follow.
+        let journal: String = pragma(&connection, "journal_mode")?;
+        let synchronous: i64 = pragma(&connection, "synchronous")?;
+        if !matches!(&*journal, "wal" | "memory") || synchronous != FULL {
+            let cause = "this file system does not allow a flushed write-ahead log";
+            return Err(StoreError::Failed(cause.into()));
+        }
+
+        let mut store = Self::new(connection, epoch);
+        if !exists {
+            store.begin()?;
+            store.connection.execute_batch(&format!(
+                "{} PRAGMA application_id = {APPLICATION_ID};
+                 PRAGMA user_version = {FORMAT_VERSION};",
+                include_str!("schema.sql"),
+            ))?;
+        }
+        store.seal_after_crash()?;
+        store.commit()?;
+        Ok(store)
+    }
+}
+
+fn pragma<T: rusqlite::types::FromSql>(connection: &Connection, name: &str) -> Result<T> {
+    Ok(connection.pragma_query_value(None, name, |row| row.get(0))?)
+}
+
+/// Whether the database is a store that this release reads, as opposed to an empty one.
+fn recognise(connection: &Connection) -> Result<bool> {
+    let header = (
+        pragma(connection, "application_id")?,
+        pragma::<i64>(connection, "user_version")?,
+        pragma::<i64>(connection, "schema_version")?,
+    );
+    let refusal = match header {
+        (0, 0, 0 | 1) if !has_tables(connection)? => return Ok(false),
+        (APPLICATION_ID, version, _) if version == FORMAT_VERSION.into() => return Ok(true),
+        (APPLICATION_ID, version @ 1.., _) => StoreError::Newer(version as u32),
+        _ => StoreError::Foreign,
+    };
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    Err(refusal)
+}
+
+fn has_tables(connection: &Connection) -> Result<bool> {
+    Ok(
+        connection.query_row("SELECT EXISTS (SELECT 1 FROM sqlite_schema)", [], |row| {
+            row.get(0)
+        })?,
+    )
+}
+
+/// Refuses what it can from the main file alone. An ordinary open would put side files beside
+/// someone else's database, and replay its journal.
+fn recognise_untouched(path: &Path) -> Result<()> {
+    let length = path.metadata().map_or(0, |metadata| metadata.len());
+    if length == 0 {
+        return Ok(());
+    }
+    // SQLite takes a file that is shorter than its header for an empty database.
+    if length < 512 || path.is_dir() {
+        return Err(StoreError::Foreign);
+    }
+    let escaped = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    let connection = Connection::open_with_flags(format!("file:{escaped}?immutable=1"), flags)?;
+    match recognise(&connection) {
+        Err(refusal @ (StoreError::Foreign | StoreError::Newer(_))) => Err(refusal),
+        // In the middle of a checkpoint the main file alone may make no sense.
+        _ => Ok(()),
+    }
+}
+
+/// Locks a file beside the store. The system releases it however the process ends.
+fn lock(path: &Path) -> Result<File> {
+    let mut name = path
+        .canonicalize()
+        .unwrap_or_else(|_| path.to_owned())
+        .into_os_string();
+    name.push("-lock");
+    let file = File::create(PathBuf::from(name)).map_err(|error| io_error(path, &error))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(StoreError::InUse(path.to_owned())),
+        Err(TryLockError::Error(error)) => Err(io_error(path, &error)),
+    }
+}
+
+fn io_error(path: &Path, error: &std::io::Error) -> StoreError {
+    StoreError::Failed(format!("cannot open {path:?}: {error}"))
+}

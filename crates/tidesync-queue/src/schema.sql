@@ -1,0 +1,105 @@
+-- Format 1. docs/storage.md explains how the tables fit together.
+
+CREATE TABLE spaces (
+    key  INTEGER PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE
+) STRICT;
+
+-- Which run wrote each range of a space's log.
+CREATE TABLE epochs (
+    space     INTEGER NOT NULL,
+    first_pos INTEGER NOT NULL,
+    epoch     INTEGER NOT NULL,
+    PRIMARY KEY (space, first_pos)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE documents (
+    key      INTEGER PRIMARY KEY,
+    space    INTEGER NOT NULL,
+    id       BLOB NOT NULL,
+    name     TEXT,
+    suspects BLOB,  -- hashes of the latest invalid changes, which peers are warned of
+    UNIQUE (space, id)
+) STRICT;
+
+CREATE TABLE log (
+    -- space << 40 | position: one B-tree fewer to write than with an index on the two.
+    place         INTEGER PRIMARY KEY,
+    doc           INTEGER NOT NULL,
+    key           BLOB NOT NULL,
+    origin        INTEGER NOT NULL,
+    edits         INTEGER NOT NULL,
+    edits_through INTEGER NOT NULL,
+    work          INTEGER NOT NULL,
+    size          INTEGER NOT NULL,
+    summary       BLOB NOT NULL,
+    body          BLOB  -- NULL where the document's snapshot stands for the record
+) STRICT;
+CREATE INDEX log_by_doc ON log (doc);
+
+CREATE TABLE snapshots (
+    doc     INTEGER PRIMARY KEY,
+    key     BLOB NOT NULL,
+    covers  INTEGER NOT NULL,
+    proved  INTEGER NOT NULL,
+    summary BLOB NOT NULL,
+    body    BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE set_aside (
+    doc  INTEGER NOT NULL,
+    body BLOB NOT NULL
+) STRICT;
+CREATE INDEX set_aside_by_doc ON set_aside (doc);
+
+CREATE TABLE remotes (
+    key  INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE
+) STRICT;
+
+-- Progress with one remote in one space. Remote 0 stands for the peers that dial in.
+CREATE TABLE links (
+    space            INTEGER NOT NULL,
+    remote           INTEGER NOT NULL,
+    pushed           INTEGER NOT NULL DEFAULT 0,
+    push_probe_until INTEGER NOT NULL DEFAULT 0,
+    pulled           INTEGER NOT NULL DEFAULT 0,
+    pull_probe_until INTEGER NOT NULL DEFAULT 0,
+    peer_epoch       INTEGER NOT NULL DEFAULT 0,
+    peer_pos         INTEGER NOT NULL DEFAULT 0,
+    sealed           INTEGER NOT NULL DEFAULT 0,
+    sending          INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (space, remote)
+) STRICT, WITHOUT ROWID;
+
+-- Documents whose delivery is not where their link's is.
+CREATE TABLE lanes (
+    remote   INTEGER NOT NULL,
+    doc      INTEGER NOT NULL,
+    space    INTEGER NOT NULL,
+    pos      INTEGER NOT NULL,
+    state    INTEGER NOT NULL,
+    attempts INTEGER NOT NULL,
+    due_ms   INTEGER NOT NULL,
+    wait_ms  INTEGER NOT NULL,
+    reason   TEXT,
+    PRIMARY KEY (remote, doc)
+) STRICT, WITHOUT ROWID;
+
+-- Documents that a pull has passed without storing all of them.
+CREATE TABLE wants (
+    space  INTEGER NOT NULL,
+    id     BLOB NOT NULL,
+    remote INTEGER NOT NULL,
+    reason TEXT,
+    PRIMARY KEY (space, id, remote)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE dead_letters (
+    key      BLOB NOT NULL UNIQUE,
+    remote   INTEGER,  -- NULL for edits that were set aside here
+    doc      INTEGER NOT NULL,
+    attempts INTEGER NOT NULL,
+    reason   TEXT NOT NULL,
+    data     BLOB  -- NULL while the data is in the log
+) STRICT;

@@ -1,0 +1,126 @@
+use std::{collections::HashMap, fs::File};
+
+use rusqlite::{Connection, OptionalExtension, Params, Row};
+
+use crate::{Mark, Result, SpaceKey};
+
+/// One connection to a store.
+#[derive(Debug)]
+pub struct Store {
+    pub(crate) connection: Connection,
+    pub(crate) epoch: u64,
+    /// The end of each log that has been asked for.
+    pub(crate) ends: HashMap<SpaceKey, Mark>,
+    /// Dropped last, so that the next writer finds the database closed.
+    pub(crate) lock: Option<File>,
+}
+
+impl Store {
+    pub(crate) fn new(connection: Connection, epoch: u64) -> Self {
+        connection.set_prepared_statement_cache_capacity(128);
+        Self {
+            connection,
+            epoch,
+            ends: HashMap::new(),
+            lock: None,
+        }
+    }
+
+    /// The random number of this run.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// The SQLite connection underneath.
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    /// Flushes all that was written since the last commit. After an error the writes may or may
+    /// not be found when the store is next opened, but never in part.
+    pub fn commit(&mut self) -> Result<()> {
+        if !self.connection.is_autocommit() {
+            self.connection.prepare_cached("COMMIT")?.execute([])?;
+        }
+        Ok(())
+    }
+
+    /// Undoes all that was written since the last commit.
+    pub fn rollback(&mut self) {
+        self.ends.clear();
+        // This fails when SQLite has rolled back by itself, as it does after some errors.
+        let _ = self.connection.execute_batch("ROLLBACK");
+    }
+
+    /// Runs reads on one version of the store, whatever another process writes meanwhile.
+    pub fn consistently<T>(&mut self, reads: impl FnOnce(&mut Self) -> T) -> Result<T> {
+        self.connection.execute_batch("BEGIN")?;
+        let result = reads(self);
+        self.rollback();
+        Ok(result)
+    }
+
+    /// Gives free pages and the write-ahead log's room back to the file system.
+    pub fn shrink(&mut self) -> Result<()> {
+        // Each step of the vacuum frees one page.
+        self.rows("PRAGMA incremental_vacuum", [], |_| Ok(()))?;
+        // A reader in another process must not hold the writer up.
+        self.connection.execute_batch("PRAGMA busy_timeout = 0")?;
+        let truncated = self.rows("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+        self.connection
+            .execute_batch("PRAGMA busy_timeout = 5000")?;
+        truncated.map(drop)
+    }
+
+    /// What SQLite's own check of the file finds wrong.
+    pub fn integrity_problems(&self) -> Result<Vec<String>> {
+        let mut problems = self.rows("PRAGMA integrity_check", [], |row| row.get(0))?;
+        problems.retain(|line| line != "ok");
+        Ok(problems)
+    }
+
+    pub(crate) fn begin(&mut self) -> Result<()> {
+        if self.connection.is_autocommit() {
+            // A deferred transaction fails at once if another process has written meanwhile.
+            self.connection
+                .prepare_cached("BEGIN IMMEDIATE")?
+                .execute([])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn write(&mut self, sql: &str, params: impl Params) -> Result<usize> {
+        self.begin()?;
+        Ok(self.connection.prepare_cached(sql)?.execute(params)?)
+    }
+
+    pub(crate) fn row<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        Ok(statement.query_row(params, read).optional()?)
+    }
+
+    /// The first column of the first row, if there is one and it is not NULL.
+    pub(crate) fn value<T: rusqlite::types::FromSql>(
+        &self,
+        sql: &str,
+        params: impl Params,
+    ) -> Result<Option<T>> {
+        Ok(self.row(sql, params, |row| row.get(0))?.flatten())
+    }
+
+    pub(crate) fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let rows = statement.query_map(params, read)?;
+        Ok(rows.collect::<rusqlite::Result<_>>()?)
+    }
+}
