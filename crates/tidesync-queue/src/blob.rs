@@ -10,7 +10,7 @@ pub(crate) struct Checked<T>(pub(crate) T);
 impl ToSql for Checked<&[u8]> {
     fn to_sql(&self, target: Assign<'_>) -> rusqlite::Result<()> {
         let checksum = crc32fast::hash(self.0).to_le_bytes();
-        target.assign_transient_blob(&[self.0, &checksum].concat())
+        target.assign_transient_blob([self.0, &checksum].concat())
     }
 }
 

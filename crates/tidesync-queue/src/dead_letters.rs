@@ -8,7 +8,7 @@ use crate::{DocKey, RemoteKey, Result, Store, blob::Checked};
 /// A dead letter.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Letter {
-    /// Names the letter.
+    /// The key of the entry that failed.
     pub key: Uuid,
     /// Who did not take it, or `None` for edits that were set aside here.
     pub remote: Option<RemoteKey>,
@@ -53,9 +53,15 @@ impl Store {
             .unwrap_or(0))
     }
 
-    /// The dead letter with this key.
-    pub fn letter(&self, key: Uuid) -> Result<Option<Letter>> {
-        self.row(select_letters!("WHERE key = ?"), [key], read_letter)
+    /// The dead letters of an entry: one for each remote that did not take it.
+    pub fn letters_under(&self, key: Uuid) -> Result<Vec<Letter>> {
+        self.rows(select_letters!("WHERE key = ?"), [key], read_letter)
+    }
+
+    /// Whether a dead letter is still there.
+    pub fn has_letter(&self, letter: &Letter) -> Result<bool> {
+        let letters = self.letters_under(letter.key)?;
+        Ok(letters.iter().any(|other| other.remote == letter.remote))
     }
 
     /// A letter's data, unless that is still in the log.
@@ -74,13 +80,17 @@ impl Store {
             letter.reason,
             data.map(Checked),
         ];
-        self.write("INSERT INTO dead_letters VALUES (?, ?, ?, ?, ?, ?)", values)
-            .map(drop)
+        self.write(
+            "REPLACE INTO dead_letters VALUES (?, ?, ?, ?, ?, ?)",
+            values,
+        )
+        .map(drop)
     }
 
     /// Removes a dead letter.
-    pub fn remove_letter(&mut self, key: Uuid) -> Result<()> {
-        self.write("DELETE FROM dead_letters WHERE key = ?", [key])
+    pub fn remove_letter(&mut self, letter: &Letter) -> Result<()> {
+        let sql = "DELETE FROM dead_letters WHERE key = ? AND remote IS ?";
+        self.write(sql, params![letter.key, letter.remote])
             .map(drop)
     }
 }

@@ -105,6 +105,13 @@ impl Store {
         self.rows(sql, params![remote, space], read_lane)
     }
 
+    /// A remote's parked and dead lanes in a space.
+    pub fn stuck_lanes(&self, remote: RemoteKey, space: SpaceKey) -> Result<Vec<Lane>> {
+        let sql = select_lanes!("remote = ? AND space = ? AND state IN (?, ?)");
+        let (parked, dead) = (LaneState::Parked as u8, LaneState::Dead as u8);
+        self.rows(sql, params![remote, space, parked, dead], read_lane)
+    }
+
     /// Adds or replaces a lane.
     pub fn put_lane(&mut self, remote: RemoteKey, lane: &Lane) -> Result<()> {
         let millis = |time: Duration| i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
@@ -152,6 +159,12 @@ impl Store {
         let values = params![space, want.id, remote, want.reason];
         self.write("REPLACE INTO wants VALUES (?, ?, ?, ?)", values)
             .map(drop)
+    }
+
+    /// Adds a want, unless there is one.
+    pub fn ensure_want(&mut self, remote: RemoteKey, space: SpaceKey, id: &[u8; 16]) -> Result<()> {
+        let sql = "INSERT OR IGNORE INTO wants VALUES (?, ?, ?, NULL)";
+        self.write(sql, params![space, id, remote]).map(drop)
     }
 
     /// Records that a document is no longer wanted.

@@ -2,16 +2,27 @@
 //! its entry are one row, and a new remote is owed everything.
 
 use rusqlite::params;
+use serde::{Deserialize, Serialize};
 
 use crate::{DocKey, Mark, Pos, RemoteKey, Result, SpaceKey, Store, keys::POS_MAX};
 
 /// How far one side has taken the other's log.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     /// Every record up to here has been dealt with.
     pub pos: Pos,
     /// While healing: up to here, documents are compared and not sent.
     pub probe_until: Pos,
+}
+
+impl Cursor {
+    /// Starts again from the beginning, comparing documents up to a position.
+    pub fn healing(probe_until: Pos) -> Self {
+        Self {
+            pos: 0,
+            probe_until,
+        }
+    }
 }
 
 /// Progress with one remote in one space.
@@ -68,6 +79,15 @@ impl Store {
     pub fn remotes_of(&self, space: SpaceKey) -> Result<Vec<RemoteKey>> {
         let sql = "SELECT remote FROM links WHERE space = ? AND remote > 0 ORDER BY remote";
         self.rows(sql, [space], |row| row.get(0))
+    }
+
+    /// The spaces that a remote syncs.
+    pub fn spaces_of(&self, remote: RemoteKey) -> Result<Vec<SpaceKey>> {
+        self.rows(
+            "SELECT space FROM links WHERE remote = ?",
+            [remote],
+            |row| row.get(0),
+        )
     }
 
     /// Who "delivered" refers to in a space: its first remote, or else any peer that dials in.

@@ -1,6 +1,7 @@
 //! The log: what a replica has stored, in commit order, numbered per space.
 
 use rusqlite::params;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
 
 /// A position, with the epoch of the run that wrote it. A store that was restored or wiped
 /// gives the position to another run, and so does not know the mark.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
     /// The writing run's random number.
     pub epoch: u64,
@@ -175,11 +176,17 @@ impl Store {
         self.row(sql, [doc], read_record)
     }
 
-    /// The documents with edits of this replica's own in a range of positions.
-    pub fn edited_between(&self, space: SpaceKey, after: Pos, through: Pos) -> Result<Vec<DocKey>> {
-        let sql = "SELECT DISTINCT +doc FROM log WHERE place > ? AND place <= ? AND edits > 0";
+    /// The documents with records in a range of positions, and whether those hold own edits.
+    pub fn documents_between(
+        &self,
+        space: SpaceKey,
+        after: Pos,
+        through: Pos,
+    ) -> Result<Vec<(DocKey, bool)>> {
+        // The plus sign keeps SQLite from walking the index of every document.
+        let sql = "SELECT +doc, max(edits) > 0 FROM log WHERE place > ? AND place <= ? GROUP BY 1";
         let range = [space.place(after), space.place(through)];
-        self.rows(sql, range, |row| row.get(0))
+        self.rows(sql, range, |row| row.try_into())
     }
 
     /// The summary of a record that must exist.

@@ -96,10 +96,11 @@ CREATE TABLE wants (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE dead_letters (
-    key      BLOB NOT NULL UNIQUE,
+    key      BLOB NOT NULL,
     remote   INTEGER,  -- NULL for edits that were set aside here
     doc      INTEGER NOT NULL,
     attempts INTEGER NOT NULL,
     reason   TEXT NOT NULL,
-    data     BLOB  -- NULL while the data is in the log
+    data     BLOB,  -- NULL while the data is in the log
+    UNIQUE (key, remote)
 ) STRICT;

@@ -15,8 +15,10 @@ const DEP_COUNT: u64 = 0x40;
 /// The most operations, and the most changes, in one snapshot.
 const ITEMS_MAX: u64 = 4 * OPS_MAX;
 
+const INFLATED_BYTES_MAX: usize = 256 << 20;
+
 /// What a whole saved Automerge document holds, read without loading it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Snapshot {
     /// The heads that it claims. Only loading it proves them.
     pub heads: Vec<Hash>,
@@ -25,8 +27,9 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Checks the checksum, and that the columns inflate within the budget.
-    pub fn inspect(saved: &[u8], budget: &mut Budget) -> Result<Self, FormatError> {
+    /// Checks the checksum, and that the columns do not expand too far.
+    pub fn inspect(saved: &[u8]) -> Result<Self, FormatError> {
+        let budget = &mut Budget::new(INFLATED_BYTES_MAX);
         let mut outer = Reader(saved);
         let (checksum, body) = outer.chunk(DOCUMENT_CHUNK)?;
         if !outer.is_empty() || !chunk_hash(saved).starts_with(checksum) {

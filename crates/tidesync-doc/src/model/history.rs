@@ -44,6 +44,13 @@ impl History {
         })
     }
 
+    /// The history as a file that `Automerge::load` reads.
+    pub fn to_file(&self) -> Vec<u8> {
+        let tail = self.tail.iter().map(Batch::chunks);
+        let parts: Vec<_> = self.snapshot.as_deref().into_iter().chain(tail).collect();
+        parts.concat()
+    }
+
     /// The hash of every change.
     pub fn hashes(&self) -> Result<Vec<Hash>, Unsound> {
         let doc = self.load_snapshot()?;

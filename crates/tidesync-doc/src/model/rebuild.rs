@@ -32,7 +32,7 @@ pub enum Removal {
         /// The first number that both use.
         seq: u64,
     },
-    /// These changes and their descendants, none of which is redone.
+    /// These changes, but for those that any other change depends on.
     Discarded(Vec<Hash>),
 }
 
@@ -67,7 +67,14 @@ impl History {
                 invalid.extend(suspects.iter().filter(is_invalid));
                 dropped.extend(&invalid);
             }
-            Removal::Discarded(hashes) => dropped.extend(hashes),
+            Removal::Discarded(hashes) => {
+                dropped.extend(hashes);
+                for change in changes.iter().rev() {
+                    if !dropped.contains(change.hash) {
+                        change.deps.iter().for_each(|dep| _ = dropped.remove(dep));
+                    }
+                }
+            }
             Removal::Forked { .. } => {}
         }
         let plan = loop {
@@ -164,10 +171,7 @@ impl<'a> Plan<'a> {
             let orphaned = change.deps.iter().any(|d| plan.stand_ins.contains_key(d));
             if is_dropped || forked || orphaned || author.has_removals {
                 author.has_removals = true;
-                plan.remove(
-                    change,
-                    !is_dropped && !matches!(removal, Removal::Discarded(_)),
-                );
+                plan.remove(change, !is_dropped);
             } else {
                 author.kept_through = change.start_op() + change.ops - 1;
                 let (original, redone) = (change, None);

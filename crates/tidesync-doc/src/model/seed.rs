@@ -20,7 +20,9 @@ pub(super) enum Container {
 
 /// The empty change that creates a document. Its message carries the document's name.
 pub fn genesis(doc: &DocRef) -> Batch {
-    let change = seed(&[b"genesis", &doc.id().0], doc.name(), Vec::new());
+    // A device that knows only the id makes another change, which needs another actor.
+    let name = doc.name().unwrap_or_default().as_bytes();
+    let change = seed(&[b"genesis", &doc.id().0, name], doc.name(), Vec::new());
     Batch::from_chunks(change.raw_bytes()).unwrap_or_default()
 }
 

@@ -74,7 +74,7 @@ proptest! {
     #[test]
     fn a_snapshot_tells_its_heads_and_clock(steps in steps()) {
         let mut doc = history(&steps);
-        let snapshot = Snapshot::inspect(&doc.save(), &mut Budget::unlimited()).unwrap();
+        let snapshot = Snapshot::inspect(&doc.save()).unwrap();
         let heads: Vec<_> = doc.get_heads().iter().map(|head| head.0).collect();
         prop_assert_eq!(snapshot.heads, heads);
         prop_assert_eq!(snapshot.clock, Batch::from_chunks(&doc.save_after(&[])).unwrap().clock());

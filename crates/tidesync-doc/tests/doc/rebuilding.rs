@@ -83,7 +83,9 @@ fn discarding_reaches_into_a_snapshot() {
     a.edit(|d| d.put("/refused", 1)).unwrap();
     a.edit(|d| d.put("/later", 2)).unwrap();
     let history = History::of_snapshot(a.history().compact().unwrap());
-    let removal = Removal::Discarded(vec![last_hash(&a.log[1])]);
+    let depended_on = Removal::Discarded(vec![last_hash(&a.log[1])]);
+    assert!(history.rebuild(&depended_on, 1 << 20).unwrap().is_none());
+    let removal = Removal::Discarded(a.log[1..].iter().map(last_hash).collect());
     let rebuilt = history.rebuild(&removal, 1 << 20).unwrap().unwrap();
     assert_eq!(rebuilt.removed[0].len(), 2);
     assert_eq!(Device::load(2, rebuilt.kept).json(), before);

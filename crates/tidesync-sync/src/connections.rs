@@ -1,0 +1,269 @@
+//! A node's sessions, and which of them have something to send.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use tidesync_doc::DocRef;
+use tidesync_queue::{RemoteKey, Result, SpaceKey, StoreError};
+
+use crate::{
+    ConnId, Event,
+    ledger::Ledger,
+    session::{Dialler, Fault, Session},
+    timers::Timers,
+    wire::{Frame, FrameWriter, Message, WireError},
+};
+
+/// How much of its log a listener hands to a socket before waiting for it to leave. A slow
+/// reader then holds only this and its cursor.
+const WINDOW_BYTES: u64 = 256 << 10;
+
+/// Answers cannot wait for the window, so a peer that sends and never reads is cut off.
+const ANSWER_BYTES_MAX: u64 = 32 << 20;
+
+#[derive(Debug, Default)]
+pub(crate) struct Connections {
+    all: BTreeMap<ConnId, Connection>,
+    diallers: BTreeSet<ConnId>,
+    subscribers: BTreeSet<(SpaceKey, ConnId)>,
+    /// Those that may have something to send.
+    dirty: BTreeSet<ConnId>,
+    /// Those whose state rests on the coming commit.
+    touched: BTreeSet<ConnId>,
+    timers: Timers<ConnId>,
+}
+
+#[derive(Debug)]
+struct Connection {
+    session: Session,
+    out: FrameWriter,
+    /// Bytes so far: handed to the driver, known to have left, and last given a flush token.
+    sent: u64,
+    flushed: u64,
+    tokened: u64,
+}
+
+impl Connection {
+    fn spaces(&self) -> Vec<SpaceKey> {
+        match &self.session {
+            Session::Dialler(dialler) => dialler.spaces().collect(),
+            Session::Listener(listener) => listener.spaces().collect(),
+        }
+    }
+
+    /// Has the session send what it can, and says whether it has more.
+    fn pump(&mut self, ledger: &mut Ledger, conn: ConnId) -> Result<bool, Fault> {
+        let unflushed = self.sent - self.flushed;
+        let more = match &mut self.session {
+            Session::Dialler(dialler) => dialler.pump(ledger, &mut self.out)?,
+            Session::Listener(listener) => {
+                unflushed < WINDOW_BYTES && listener.pump(ledger, &mut self.out)?
+            }
+        };
+        let limit = ANSWER_BYTES_MAX + 2 * ledger.settings.change_bytes_max as u64;
+        if unflushed > limit {
+            return Err(WireError::TooLarge(limit as usize, "unread bytes").into());
+        }
+        for frame in self.out.take() {
+            self.sent += frame.len() as u64;
+            let flush_token = (self.sent - self.tokened >= WINDOW_BYTES / 2).then_some(self.sent);
+            self.tokened = flush_token.unwrap_or(self.tokened);
+            ledger.turn.events.push(Event::Send {
+                conn,
+                frame,
+                flush_token,
+            });
+        }
+        Ok(more)
+    }
+}
+
+impl Connections {
+    pub(crate) fn add(&mut self, conn: ConnId, session: Session, out: FrameWriter) {
+        if matches!(session, Session::Dialler(_)) {
+            self.diallers.insert(conn);
+        }
+        let connection = Connection {
+            session,
+            out,
+            sent: 0,
+            flushed: 0,
+            tokened: 0,
+        };
+        (self.subscribers).extend(connection.spaces().into_iter().map(|space| (space, conn)));
+        self.all.insert(conn, connection);
+        self.touch(conn);
+    }
+
+    pub(crate) fn remove(&mut self, conn: ConnId) -> Option<Session> {
+        let connection = self.all.remove(&conn)?;
+        for space in connection.spaces() {
+            self.subscribers.remove(&(space, conn));
+        }
+        self.diallers.remove(&conn);
+        self.dirty.remove(&conn);
+        self.timers.cancel(conn);
+        Some(connection.session)
+    }
+
+    /// Ends a session from this side.
+    pub(crate) fn close(
+        &mut self,
+        ledger: &mut Ledger,
+        conn: ConnId,
+        reason: String,
+    ) -> Result<()> {
+        let Some(session) = self.remove(conn) else {
+            return Ok(());
+        };
+        ledger.ready.push(Event::Close { conn, reason });
+        match session {
+            Session::Dialler(dialler) => dialler.close(ledger),
+            Session::Listener(_) => Ok(()),
+        }
+    }
+
+    /// Ends every session that rested on a commit which failed.
+    pub(crate) fn close_touched(&mut self, ledger: &mut Ledger, error: &StoreError) {
+        for conn in std::mem::take(&mut self.touched) {
+            if self.remove(conn).is_some() {
+                let reason = format!("cannot store anything: {error}");
+                ledger.ready.push(Event::Close { conn, reason });
+            }
+        }
+    }
+
+    pub(crate) fn committed(&mut self) {
+        self.touched.clear();
+    }
+
+    pub(crate) fn touch(&mut self, conn: ConnId) {
+        if self.all.contains_key(&conn) {
+            self.dirty.insert(conn);
+            self.touched.insert(conn);
+        }
+    }
+
+    pub(crate) fn dialler(&self, conn: ConnId) -> Option<&Dialler> {
+        match &self.all.get(&conn)?.session {
+            Session::Dialler(dialler) => Some(dialler),
+            Session::Listener(_) => None,
+        }
+    }
+
+    pub(crate) fn dialler_of(&self, remote: RemoteKey) -> Option<ConnId> {
+        let is_its = |conn: &ConnId| self.dialler(*conn).is_some_and(|d| d.remote() == remote);
+        self.diallers.iter().copied().find(is_its)
+    }
+
+    pub(crate) fn diallers(&self) -> impl Iterator<Item = &Dialler> {
+        self.diallers.iter().filter_map(|conn| self.dialler(*conn))
+    }
+
+    pub(crate) fn each_dialler(&mut self, mut visit: impl FnMut(&mut Dialler)) {
+        for conn in &self.diallers {
+            if let Some(Session::Dialler(dialler)) = self.all.get_mut(conn).map(|c| &mut c.session)
+            {
+                visit(dialler);
+                self.dirty.insert(*conn);
+            }
+        }
+    }
+
+    pub(crate) fn listeners(&self) -> usize {
+        self.all.len() - self.diallers.len()
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        ledger: &mut Ledger,
+        conn: ConnId,
+        frame: Frame,
+    ) -> Result<()> {
+        let Some(connection) = self.all.get_mut(&conn) else {
+            return Ok(());
+        };
+        let subscribes = (frame.messages.iter()).any(|m| matches!(m, Message::Subscribe { .. }));
+        let out = &mut connection.out;
+        let handled =
+            (frame.messages.into_iter()).try_for_each(|m| match &mut connection.session {
+                Session::Dialler(dialler) => dialler.handle(ledger, m),
+                Session::Listener(listener) => listener.handle(ledger, m, out),
+            });
+        if subscribes {
+            (self.subscribers).extend(connection.spaces().into_iter().map(|space| (space, conn)));
+        }
+        handled.or_else(|fault| self.fail(ledger, conn, fault))
+    }
+
+    /// A fault of the store fails the whole commit. Any other ends only its own session.
+    fn fail(&mut self, ledger: &mut Ledger, conn: ConnId, fault: Fault) -> Result<()> {
+        match fault {
+            Fault::Store(error) if error != StoreError::Damaged => Err(error),
+            fault => self.close(ledger, conn, fault.to_string()),
+        }
+    }
+
+    pub(crate) fn flushed(&mut self, conn: ConnId, token: u64) {
+        if let Some(connection) = self.all.get_mut(&conn) {
+            connection.flushed = token.clamp(connection.flushed, connection.sent);
+            self.dirty.insert(conn);
+        }
+    }
+
+    /// Tells a session that the job it waited for is done.
+    pub(crate) fn resume(&mut self, ledger: &mut Ledger, conn: ConnId, doc: &DocRef) -> Result<()> {
+        self.touch(conn);
+        match self
+            .all
+            .get_mut(&conn)
+            .map(|c| (&mut c.session, &mut c.out))
+        {
+            Some((Session::Dialler(dialler), _)) => dialler.resume(ledger, doc)?,
+            Some((Session::Listener(listener), out)) => listener.resume(doc, out),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Gives each session that may have something to send one go.
+    pub(crate) fn pump(&mut self, ledger: &mut Ledger) -> Result<()> {
+        for space in std::mem::take(&mut ledger.turn.grown) {
+            let subscribers =
+                (self.subscribers).range((space, ConnId(0))..=(space, ConnId(u64::MAX)));
+            self.dirty.extend(subscribers.map(|(_, conn)| *conn));
+        }
+        for doc in std::mem::take(&mut ledger.turn.relaned) {
+            self.each_dialler(|dialler| dialler.relane(doc));
+        }
+        while let Some(conn) = self.timers.pop_due(ledger.now) {
+            self.dirty.insert(conn);
+        }
+        let dirty = std::mem::take(&mut self.dirty);
+        self.touched.extend(&dirty);
+        for conn in dirty {
+            let Some(connection) = self.all.get_mut(&conn) else {
+                continue;
+            };
+            match connection.pump(ledger, conn) {
+                Ok(true) => drop(self.dirty.insert(conn)),
+                Ok(false) => {}
+                Err(fault) => self.fail(ledger, conn, fault)?,
+            }
+            match self.dialler(conn).and_then(Dialler::timeout) {
+                Some(due) => self.timers.set(conn, due),
+                None => self.timers.cancel(conn),
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn timeout(&self, now: Duration) -> Option<Duration> {
+        match self.dirty.is_empty() {
+            true => self.timers.next(),
+            false => Some(now),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Where this replica's own edits are: the truth behind receipts and dead letters.
+
+use std::{collections::BTreeSet, ops::RangeInclusive};
+
+use tidesync_doc::{DocId, Space};
+use tidesync_queue::{DocKey, Lane, LaneState, Letter, Link, Pos, RemoteKey, Result, SpaceKey};
+
+use crate::{Event, ledger::Ledger};
+
+/// Names one saved edit, for as long as its node lives.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Ticket {
+    /// The edited document, as [`Event::Progress`] names it.
+    pub doc: DocKey,
+    /// `None` for the space that never syncs.
+    pub(crate) space: Option<SpaceKey>,
+    /// The edit's number among this replica's edits of the document.
+    pub(crate) ordinal: u64,
+    pub(crate) generation: u64,
+}
+
+/// Where a saved edit is, as far as one remote goes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Fate {
+    /// It is in the outbox.
+    Pending,
+    /// The remote has it on disk.
+    Delivered,
+    /// It is in a dead letter or behind one, for this reason.
+    Refused(String),
+    /// The app discarded it.
+    Discarded,
+    /// The remote is unknown or does not sync the edit's space.
+    NoRoute,
+}
+
+/// Edits that will not be delivered, though cursors have moved past them.
+#[derive(Debug)]
+pub(crate) struct Abandoned {
+    doc: DocKey,
+    remote: Option<RemoteKey>,
+    ordinals: RangeInclusive<u64>,
+    /// Later loads of the document may use the ordinals again.
+    generation_max: u64,
+    fate: Fate,
+}
+
+impl Ledger {
+    pub(crate) fn add_remote(&mut self, name: &str, spaces: &[Space]) -> Result<RemoteKey> {
+        let remote = self.store.ensure_remote(name)?;
+        for space in spaces {
+            let space = self.store.ensure_space(space.as_str())?;
+            if self.store.link(remote, space)?.is_none() {
+                self.store.put_link(remote, space, &Link::default())?;
+                self.turn.events.push(Event::Progress(None));
+            }
+        }
+        Ok(remote)
+    }
+
+    pub(crate) fn fate(&self, ticket: &Ticket, remote: Option<&str>) -> Result<Fate> {
+        let Some(space) = ticket.space else {
+            return Ok(Fate::NoRoute);
+        };
+        let remote = match remote.map(|name| self.store.remote(name)).transpose()? {
+            None => self.store.first_remote(space)?,
+            Some(Some(remote)) if self.store.link(remote, space)?.is_some() => remote,
+            Some(_) => return Ok(Fate::NoRoute),
+        };
+        let applies = |abandoned: &&Abandoned| {
+            abandoned.doc == ticket.doc
+                && abandoned.remote.is_none_or(|only| only == remote)
+                && abandoned.ordinals.contains(&ticket.ordinal)
+                && ticket.generation <= abandoned.generation_max
+        };
+        if let Some(abandoned) = self.abandoned.iter().find(applies) {
+            return Ok(abandoned.fate.clone());
+        }
+        if self.store.delivered_edits(remote, space, ticket.doc)? >= ticket.ordinal {
+            return Ok(Fate::Delivered);
+        }
+        Ok(match self.store.lane(remote, ticket.doc)? {
+            Some(lane) if lane.state == LaneState::Dead => {
+                Fate::Refused(lane.reason.unwrap_or_default())
+            }
+            _ => Fate::Pending,
+        })
+    }
+
+    pub(crate) fn abandon(
+        &mut self,
+        doc: DocKey,
+        remote: Option<RemoteKey>,
+        ordinals: RangeInclusive<u64>,
+        fate: Fate,
+    ) {
+        self.turn.abandoned.push(Abandoned {
+            doc,
+            remote,
+            ordinals,
+            generation_max: self.generations,
+            fate,
+        });
+        self.turn.progressed.insert(doc);
+    }
+
+    /// Notes the documents that a remote's cursor has just passed.
+    pub(crate) fn note_passed(&mut self, space: SpaceKey, after: Pos, through: Pos) -> Result<()> {
+        if through > after {
+            let passed = self.store.documents_between(space, after, through)?;
+            (self.turn.progressed).extend(passed.into_iter().map(|(doc, _)| doc));
+        }
+        Ok(())
+    }
+
+    /// A peer that dialled in has stored the log up to `pos`, but for some documents.
+    pub(crate) fn record_report(
+        &mut self,
+        space: SpaceKey,
+        pos: Pos,
+        except: &[DocId],
+    ) -> Result<()> {
+        const PEERS: RemoteKey = RemoteKey::PEERS;
+        let mut excepted = BTreeSet::new();
+        for id in except {
+            excepted.extend(self.store.find_document(space, &id.0)?);
+        }
+        let mut link = self.store.link(PEERS, space)?.unwrap_or_default();
+        let before = link.pushed.pos;
+        for lane in self.store.lanes(PEERS, space)? {
+            if lane.pos < pos && !excepted.contains(&lane.doc) {
+                self.turn.progressed.insert(lane.doc);
+                match pos >= before {
+                    true => self.store.remove_lane(PEERS, lane.doc)?,
+                    false => self.store.put_lane(PEERS, &Lane { pos, ..lane })?,
+                }
+            }
+        }
+        if pos <= before {
+            return Ok(());
+        }
+        for (doc, is_edited) in self.store.documents_between(space, before, pos)? {
+            if is_edited && !excepted.contains(&doc) {
+                self.turn.progressed.insert(doc);
+            } else if is_edited && self.store.lane(PEERS, doc)?.is_none() {
+                self.store.put_lane(PEERS, &Lane::new(space, doc, before))?;
+            }
+        }
+        link.pushed.pos = pos;
+        self.store.put_link(PEERS, space, &link)
+    }
+
+    /// Every record of the document up to this position has reached all who are owed it.
+    pub(crate) fn delivered_to_all(&self, space: SpaceKey, doc: DocKey) -> Result<Pos> {
+        let remotes = self.store.remotes_of(space)?;
+        if remotes.is_empty() {
+            // Peers that dial in are owed only this replica's own edits.
+            let reported = self.store.delivered_pos(RemoteKey::PEERS, space, doc)?;
+            let later = self.store.records_of(space, doc, reported, u32::MAX)?;
+            let first_own = later.iter().find(|record| record.edits > 0);
+            return Ok(first_own.map_or(Pos::MAX, |record| record.pos - 1));
+        }
+        let position = |remote| self.store.delivered_pos(remote, space, doc);
+        (remotes.into_iter().map(position)).try_fold(Pos::MAX, |least, pos| Ok(least.min(pos?)))
+    }
+
+    /// Puts a dead letter back in the outbox, with all of its attempts.
+    pub(crate) fn retry_letter(&mut self, letter: &Letter, remote: RemoteKey) -> Result<()> {
+        self.store.remove_letter(letter)?;
+        if let Some(dead) = self.store.lane(remote, letter.doc)? {
+            let lane = Lane::new(dead.space, dead.doc, dead.pos);
+            self.store.put_lane(remote, &lane)?;
+            self.turn.relaned.insert(letter.doc);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tidesync_doc::{Batch, DocRef};
+use tidesync_queue::DocKey;
+
+use crate::Job;
+
+/// A driver's number for one connection. It is never used twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnId(pub u64);
+
+/// What a [`Node`](crate::Node) asks of its driver. All but `Changed` and `Stale` wait for the
+/// commit, so nothing is sent or acknowledged before it is on disk.
+#[derive(Debug)]
+pub enum Event {
+    /// Send a frame.
+    Send {
+        /// Where to.
+        conn: ConnId,
+        /// The frame.
+        frame: Bytes,
+        /// If present, hand it to [`Node::flushed`](crate::Node::flushed) once the frame has left.
+        flush_token: Option<u64>,
+    },
+    /// Close a connection. The node has forgotten it.
+    Close {
+        /// Which.
+        conn: ConnId,
+        /// What to tell the peer.
+        reason: String,
+    },
+    /// An open document has changes from elsewhere to apply.
+    Changed {
+        /// The load of the document that they continue.
+        generation: u64,
+        /// The changes.
+        batch: Arc<Batch>,
+    },
+    /// An open document no longer matches the store, and must be opened again.
+    Stale {
+        /// The load of the document that is void.
+        generation: u64,
+    },
+    /// The [fate](crate::Node::fate) of edits to this document, or to any, may have changed.
+    Progress(Option<DocKey>),
+    /// Run a job on another thread, and give the result to [`Node::finish`](crate::Node::finish).
+    Run(Box<Job>),
+    /// Something went wrong with one document, which the app should hear of.
+    Trouble {
+        /// The document.
+        doc: DocRef,
+        /// What happened.
+        reason: String,
+    },
+}

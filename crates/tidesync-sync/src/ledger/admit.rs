@@ -1,0 +1,340 @@
+//! The one way in for changes from a peer, whichever side dialled. It loads no document.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use foldhash::{HashMap, HashSet};
+use tidesync_doc::{Batch, Clock, DocRef, Hash, Header, Removal, Snapshot, genesis};
+use tidesync_queue::{DocKey, Origin, Record, Result, SnapshotRow, StoreError};
+use uuid::Uuid;
+
+use super::{Addition, Index, Ledger, Summary, fingerprint};
+use crate::{
+    ConnId, Offer, Review, Reviewer,
+    upkeep::Need,
+    wire::{Content, Entry, Outcome, Suspect, Unpacked, printable},
+};
+
+const FORKED: &str = "two different changes have the same actor and sequence number";
+
+/// Who offers changes.
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub(crate) conn: ConnId,
+    pub(crate) origin: Origin,
+    /// This replica chose the peer by dialling it, so its snapshots are stored unloaded.
+    pub(crate) is_remote: bool,
+    pub(crate) reviewer: Option<Reviewer>,
+}
+
+impl std::fmt::Debug for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.conn.fmt(f)
+    }
+}
+
+/// How a batch relates to what a document has.
+enum Fit<'a> {
+    /// It can be appended, and so many of its changes are new.
+    Follows(usize),
+    Banned,
+    /// It depends on a change that the index does not know.
+    UnknownDependency,
+    /// It surely needs changes that are not here.
+    Ahead,
+    /// This change's number is taken, perhaps by the same change.
+    Unconfirmed(Header<'a>),
+    Broken(&'static str),
+}
+
+fn fit<'a>(index: Option<&Index>, batch: &'a Batch) -> Fit<'a> {
+    let knows = |hash| index.is_some_and(|index| index.knows(hash));
+    let is_banned = |hash| index.is_some_and(|index| index.is_banned(hash));
+    let mut in_batch = HashSet::with_capacity_and_hasher(batch.len(), Default::default());
+    let mut latest = HashMap::<&[u8], (u64, u64)>::default();
+    let (mut repeats, mut unknown_dependency) = (Vec::new(), false);
+
+    for change in batch.headers() {
+        if is_banned(change.hash) || change.deps.iter().any(is_banned) {
+            return Fit::Banned;
+        }
+        let (stored, latest) = latest.entry(change.actor).or_insert_with(|| {
+            let stored = index.map_or(0, |index| index.clock.get(change.actor));
+            (stored, stored)
+        });
+        if change.seq <= *stored {
+            repeats.push(change);
+        } else if change.seq > *latest {
+            let is_here = |dep| in_batch.contains(&fingerprint(dep)) || knows(dep);
+            unknown_dependency |= !change.deps.iter().all(is_here);
+            if change.seq > *latest + 1 {
+                return match unknown_dependency {
+                    true => Fit::Ahead,
+                    false => Fit::Broken("a change skips a sequence number"),
+                };
+            }
+            *latest = change.seq;
+        } else if !in_batch.contains(&fingerprint(change.hash)) {
+            return Fit::Broken(FORKED);
+        }
+        in_batch.insert(fingerprint(change.hash));
+    }
+
+    // A known change vouches for its ancestors.
+    let mut vouched = HashSet::<&Hash>::default();
+    let mut first_unconfirmed = None;
+    for change in repeats.iter().rev() {
+        match knows(change.hash) || vouched.contains(change.hash) {
+            true => vouched.extend(change.deps),
+            false => first_unconfirmed = Some(*change),
+        }
+    }
+    match first_unconfirmed {
+        Some(change) => Fit::Unconfirmed(change),
+        None if unknown_dependency => Fit::UnknownDependency,
+        None => {
+            let new = latest.values().map(|(stored, latest)| latest - stored);
+            Fit::Follows(new.sum::<u64>() as usize)
+        }
+    }
+}
+
+impl Ledger {
+    /// Stores an entry if it can. Any outcome but `Stored` leaves the document as it was.
+    pub(crate) fn admit(&mut self, doc: &DocRef, entry: Entry, source: &Source) -> Result<Outcome> {
+        let outcome = self.admit_undamaged(doc, entry, source);
+        match outcome {
+            Ok(Outcome::Busy) => self.upkeep.resume_later(doc, source.conn),
+            Err(StoreError::Damaged) => {
+                let reason = format!("the receiver's copy of {doc} is damaged");
+                return Ok(Outcome::Retry(reason, None));
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    fn admit_undamaged(&mut self, doc: &DocRef, entry: Entry, source: &Source) -> Result<Outcome> {
+        if self.index(doc)?.is_some_and(|index| index.damaged) {
+            return Err(StoreError::Damaged);
+        }
+        if self.upkeep.is_rebuilding(doc) || self.examine(doc, &entry.suspects)? {
+            return Ok(Outcome::Busy);
+        }
+        match (&entry.content, &entry.unpacked) {
+            (_, Unpacked::Batch(batch)) => {
+                self.admit_batch(doc, batch, &entry.payload, entry.key, source)
+            }
+            (Content::Snapshot(name), Unpacked::Snapshot(snapshot)) => {
+                let doc = doc.clone().with_claimed_name(name.as_deref());
+                self.admit_snapshot(&doc, snapshot, &entry, source)
+            }
+            (Content::Probe(theirs), _) => Ok(match self.clock(doc)? {
+                ours if ours.covers(theirs) => Outcome::Stored,
+                ours => Outcome::Missing(ours),
+            }),
+            (Content::Unavailable(reason), _) => Ok(Outcome::Refused(printable(reason))),
+            _ => Ok(Outcome::Refused("the entry has no content".into())),
+        }
+    }
+
+    pub(crate) fn admit_batch(
+        &mut self,
+        doc: &DocRef,
+        batch: &Arc<Batch>,
+        packed: &[u8],
+        key: Uuid,
+        source: &Source,
+    ) -> Result<Outcome> {
+        let limit = self.settings.change_bytes_max;
+        if let Some(large) = batch.headers().find(|change| change.chunk.len() > limit) {
+            return Ok(Outcome::Refused(too_large(
+                large.chunk.len() as u64,
+                limit as u64,
+            )));
+        }
+        let index = self.index(doc)?.map(|index| &*index);
+        let changes = match fit(index, batch) {
+            Fit::Follows(0) => return Ok(Outcome::Stored),
+            Fit::Follows(changes) => changes,
+            Fit::UnknownDependency | Fit::Unconfirmed(_)
+                if index.is_some_and(|i| !i.knows_all()) =>
+            {
+                self.upkeep.request(doc, Need::Hashes);
+                return Ok(Outcome::Busy);
+            }
+            Fit::UnknownDependency | Fit::Ahead => return Ok(Outcome::Missing(self.clock(doc)?)),
+            Fit::Unconfirmed(change) => return self.settle_fork(doc, change),
+            Fit::Broken(reason) => return Ok(Outcome::Refused(reason.into())),
+            Fit::Banned => {
+                let key = self.existing_index(doc)?.key;
+                return Ok(Outcome::Invalid(self.suspects(key)?));
+            }
+        };
+
+        let size = batch.size();
+        if let Some(objection) = review(
+            source,
+            &Offer {
+                doc,
+                key,
+                size,
+                changes,
+            },
+        ) {
+            return Ok(objection);
+        }
+        self.show(doc, batch);
+        let addition = Addition {
+            batch,
+            packed,
+            key,
+            origin: source.origin,
+            edits: 0,
+        };
+        self.append(doc, &addition)?;
+        Ok(Outcome::Stored)
+    }
+
+    /// Of two changes with one number, only the real author's can give way without loss.
+    fn settle_fork(&mut self, doc: &DocRef, theirs: Header<'_>) -> Result<Outcome> {
+        if !self.is_own(theirs.actor)? {
+            return Ok(Outcome::Refused(FORKED.into()));
+        }
+        let (actor, seq) = (theirs.actor.into(), theirs.seq);
+        let removal = Removal::Forked { actor, seq };
+        self.upkeep.request(doc, Need::Rebuild(removal));
+        Ok(Outcome::Busy)
+    }
+
+    fn admit_snapshot(
+        &mut self,
+        doc: &DocRef,
+        snapshot: &Snapshot,
+        entry: &Entry,
+        source: &Source,
+    ) -> Result<Outcome> {
+        if let Some(verdict) = self.upkeep.take_verdict(entry.key) {
+            return Ok(verdict);
+        }
+        let have = self.clock(doc)?;
+        if let Some(index) = self.index(doc)?.filter(|_| have.covers(&snapshot.clock)) {
+            if snapshot.heads.iter().all(|head| index.knows(head)) {
+                return Ok(Outcome::Stored);
+            } else if index.knows_all() {
+                return Ok(Outcome::Refused(FORKED.into()));
+            }
+            self.upkeep.request(doc, Need::Hashes);
+            return Ok(Outcome::Busy);
+        }
+        let is_blank = genesis(doc).clock().covers(&have) && snapshot.clock.covers(&have);
+        let has_bans = self.index(doc)?.is_some_and(|i| !i.banned.is_empty());
+        if source.is_remote && is_blank && !has_bans {
+            self.adopt(doc, snapshot, entry, source.origin)?;
+            return Ok(Outcome::Stored);
+        }
+        let (saved, key, source) = (entry.payload.clone(), entry.key, source.clone());
+        self.upkeep
+            .request(doc, Need::Unpack { saved, key, source });
+        Ok(Outcome::Busy)
+    }
+
+    /// Takes a snapshot as it is, for a document that holds nothing yet.
+    fn adopt(
+        &mut self,
+        doc: &DocRef,
+        snapshot: &Snapshot,
+        entry: &Entry,
+        origin: Origin,
+    ) -> Result<()> {
+        let index = self.ensure_index(doc)?;
+        let (space, key) = (index.space, index.key);
+        if let Some(name) = doc.name() {
+            self.store.name_document(key, name)?;
+        }
+        let summary = Summary::of_snapshot(snapshot).encode();
+        let record = Record {
+            pos: self.store.next_pos(space)?,
+            doc: key,
+            key: entry.key,
+            origin,
+            edits: 0,
+            edits_through: 0,
+            work: 2 * snapshot.clock.changes(),
+            size: 0,
+            stored_size: None,
+        };
+        let row = SnapshotRow {
+            key: entry.key,
+            covers: record.pos,
+            proved: false,
+            size: entry.payload.len() as u64,
+        };
+        self.store.put(space, &record, &summary, None)?;
+        self.store
+            .put_snapshot(key, &row, &summary, &entry.payload)?;
+        self.turn.grown.insert(space);
+        self.indexes.forget(doc);
+        self.make_stale(doc);
+        Ok(())
+    }
+
+    /// Has the document examined if it may hold a change that a peer set aside, and says so.
+    pub(crate) fn examine(&mut self, doc: &DocRef, suspects: &[Suspect]) -> Result<bool> {
+        if suspects.is_empty() {
+            return Ok(false);
+        }
+        let Some(index) = self.index(doc)? else {
+            return Ok(false);
+        };
+        let may_hold = |suspect: &&Suspect| {
+            index.clock.get(&suspect.actor) >= suspect.seq
+                && (index.knows(&suspect.hash) || !index.knows_all())
+                && !index.is_banned(&suspect.hash)
+                && !index.cleared.contains(&fingerprint(&suspect.hash))
+        };
+        let held = suspects.iter().take(Suspect::LISTED_MAX).filter(may_hold);
+        let suspects: Vec<_> = held.map(|suspect| suspect.hash).collect();
+        let any = !suspects.is_empty();
+        if any {
+            let removal = Removal::Invalid { suspects };
+            self.upkeep.request(doc, Need::Rebuild(removal));
+        }
+        Ok(any)
+    }
+
+    /// The changes that a document has.
+    pub(crate) fn clock(&mut self, doc: &DocRef) -> Result<Clock> {
+        let index = self.index(doc)?;
+        Ok(index.map(|index| index.clock.clone()).unwrap_or_default())
+    }
+
+    pub(crate) fn suspects(&self, doc: DocKey) -> Result<Vec<Suspect>> {
+        Ok(Suspect::decode_list(&self.store.document(doc)?.suspects))
+    }
+}
+
+impl Suspect {
+    /// How many of a document's invalid changes peers are warned of.
+    pub(crate) const LISTED_MAX: usize = 16;
+
+    pub(crate) fn decode_list(bytes: &[u8]) -> Vec<Self> {
+        postcard::from_bytes(bytes).unwrap_or_default()
+    }
+}
+
+pub(crate) fn too_large(size: u64, limit: u64) -> String {
+    format!("the entry takes {size} bytes, and the receiver's limit is {limit}")
+}
+
+fn review(source: &Source, offer: &Offer<'_>) -> Option<Outcome> {
+    let reviewer = source.reviewer.as_ref()?;
+    match catch_unwind(AssertUnwindSafe(|| reviewer(offer))) {
+        Ok(Review::Accept) => None,
+        Ok(Review::Retry { reason, after }) => Some(Outcome::Retry(printable(&reason), after)),
+        Ok(Review::Refuse(reason)) => Some(Outcome::Refused(printable(&reason))),
+        Err(_) => Some(Outcome::Retry("the receiver's review failed".into(), None)),
+    }
+}

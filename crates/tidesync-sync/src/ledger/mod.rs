@@ -1,0 +1,210 @@
+//! The store, seen as documents: what each one holds, and what may be added to it.
+
+mod admit;
+mod index;
+mod stored;
+mod summary;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+pub(crate) use admit::{Source, too_large};
+use foldhash::HashMap;
+pub(crate) use index::{Index, Indexes, is_small};
+pub use stored::Stored;
+pub(crate) use summary::{Summary, fingerprint};
+use tidesync_doc::{Batch, DocId, DocRef};
+use tidesync_queue::{DocKey, DocumentRow, Origin, Record, Result, SpaceKey, Store, StoreError};
+use uuid::Uuid;
+
+use crate::{Event, Settings, delivery::Abandoned, upkeep::Upkeep};
+
+/// All that a node's sessions share.
+#[derive(Debug)]
+pub(crate) struct Ledger {
+    pub(crate) store: Store,
+    pub(crate) settings: Settings,
+    pub(crate) indexes: Indexes,
+    pub(crate) upkeep: Upkeep,
+    /// The generation of each document that the app has loaded.
+    pub(crate) open: HashMap<DocRef, u64>,
+    pub(crate) generations: u64,
+    pub(crate) abandoned: Vec<Abandoned>,
+    pub(crate) now: Duration,
+    pub(crate) random: fastrand::Rng,
+    keys_made: u64,
+    pub(crate) turn: Turn,
+    /// Events that need not wait for the commit.
+    pub(crate) ready: Vec<Event>,
+}
+
+/// What has happened since the last commit.
+#[derive(Debug, Default)]
+pub(crate) struct Turn {
+    pub(crate) events: Vec<Event>,
+    pub(crate) grown: BTreeSet<SpaceKey>,
+    pub(crate) progressed: BTreeSet<DocKey>,
+    pub(crate) abandoned: Vec<Abandoned>,
+    /// Documents whose lanes were changed from outside their sessions.
+    pub(crate) relaned: BTreeSet<DocKey>,
+    /// Loaded documents that hold something which the commit is to save, by generation.
+    pub(crate) exposed: BTreeMap<u64, DocRef>,
+}
+
+/// A batch on its way into the log.
+pub(crate) struct Addition<'a> {
+    pub(crate) batch: &'a Batch,
+    pub(crate) packed: &'a [u8],
+    pub(crate) key: Uuid,
+    pub(crate) origin: Origin,
+    pub(crate) edits: u64,
+}
+
+/// The reference that a row of the catalogue stands for.
+pub fn doc_ref(row: &DocumentRow) -> Result<DocRef> {
+    let space = row.space_name.parse().map_err(|_| StoreError::Damaged)?;
+    Ok(DocRef::new(space, DocId(row.id)).with_claimed_name(row.name.as_deref()))
+}
+
+impl Ledger {
+    pub(crate) fn new(store: Store, settings: Settings, now: Duration) -> Self {
+        Self {
+            random: fastrand::Rng::with_seed(store.epoch()),
+            indexes: Indexes::new(settings.indexes_max),
+            store,
+            settings,
+            upkeep: Upkeep::default(),
+            open: HashMap::default(),
+            generations: 0,
+            abandoned: Vec::new(),
+            now,
+            keys_made: 0,
+            turn: Turn::default(),
+            ready: Vec::new(),
+        }
+    }
+
+    /// Sixteen bytes that no other run of any store gives: the run's epoch, and a count.
+    pub(crate) fn unique_bytes(&mut self) -> [u8; 16] {
+        self.keys_made += 1;
+        (u128::from(self.store.epoch()) << 64 | u128::from(self.keys_made)).to_be_bytes()
+    }
+
+    pub(crate) fn new_key(&mut self) -> Uuid {
+        uuid::Builder::from_custom_bytes(self.unique_bytes()).into_uuid()
+    }
+
+    /// Whether a run of this store made the actor.
+    pub(crate) fn is_own(&self, actor: &[u8]) -> Result<bool> {
+        match actor.first_chunk() {
+            Some(epoch) if actor.len() == 16 => self.store.had_epoch(u64::from_be_bytes(*epoch)),
+            _ => Ok(false),
+        }
+    }
+
+    /// A document's index, if the document exists.
+    pub(crate) fn index(&mut self, doc: &DocRef) -> Result<Option<&mut Index>> {
+        self.indexes.get(&self.store, doc)
+    }
+
+    /// A document's index. If the document is new, a record must be added before the commit.
+    pub(crate) fn ensure_index(&mut self, doc: &DocRef) -> Result<&mut Index> {
+        if self.index(doc)?.is_none() {
+            let space = self.store.ensure_space(doc.space().as_str())?;
+            let key = self.store.add_document(space, &doc.id().0, doc.name())?;
+            self.indexes.insert(doc.clone(), Index::new(space, key));
+        }
+        self.existing_index(doc)
+    }
+
+    pub(crate) fn existing_index(&mut self, doc: &DocRef) -> Result<&mut Index> {
+        self.index(doc)?.ok_or(StoreError::Damaged)
+    }
+
+    pub(crate) fn doc_ref(&self, doc: DocKey) -> Result<DocRef> {
+        doc_ref(&self.store.document(doc)?)
+    }
+
+    /// Writes a batch at the end of the log. It must follow from what the document has.
+    pub(crate) fn append(&mut self, doc: &DocRef, addition: &Addition<'_>) -> Result<Record> {
+        let batch = addition.batch;
+        let index = self.ensure_index(doc)?;
+        let (space, key, edits_before) = (index.space, index.key, index.edits_through);
+        let named = doc.clone().with_claimed_name(batch.claimed_name());
+        if let (None, Some(name)) = (doc.name(), named.name()) {
+            self.store.name_document(key, name)?;
+        }
+        let record = Record {
+            pos: self.store.next_pos(space)?,
+            doc: key,
+            key: addition.key,
+            origin: addition.origin,
+            edits: addition.edits,
+            edits_through: edits_before + addition.edits,
+            work: batch.len() as u64 + batch.ops(),
+            size: batch.size() as u64,
+            stored_size: Some(addition.packed.len() as u64),
+        };
+        let summary = Summary::of(batch);
+        self.store
+            .put(space, &record, &summary.encode(), Some(addition.packed))?;
+        self.turn.grown.insert(space);
+
+        let batch_bytes = self.settings.batch_bytes;
+        self.existing_index(doc)?
+            .add(&record, &summary, batch_bytes);
+        self.indexes.learn(doc, batch.headers().map(|h| h.hash));
+        self.consider_upkeep(doc)?;
+        Ok(record)
+    }
+
+    /// Packs a batch and [appends](Self::append) it under a new key.
+    pub(crate) fn append_batch(
+        &mut self,
+        doc: &DocRef,
+        batch: &Batch,
+        origin: Origin,
+        edits: u64,
+    ) -> Result<Record> {
+        let addition = Addition {
+            batch,
+            packed: &batch.pack(),
+            key: self.new_key(),
+            origin,
+            edits,
+        };
+        self.append(doc, &addition)
+    }
+
+    /// Hands changes from elsewhere to the app at once. Their sender has them on disk.
+    pub(crate) fn show(&mut self, doc: &DocRef, batch: &Arc<Batch>) {
+        if let Some(&generation) = self.open.get(doc) {
+            self.turn.exposed.insert(generation, doc.clone());
+            let batch = batch.clone();
+            self.ready.push(Event::Changed { generation, batch });
+        }
+    }
+
+    /// Voids the loaded copy of a document. Its edits fail until it is opened again.
+    pub(crate) fn make_stale(&mut self, doc: &DocRef) {
+        if let Some(generation) = self.open.remove(doc) {
+            self.ready.push(Event::Stale { generation });
+        }
+    }
+
+    pub(crate) fn mark_damaged(&mut self, doc: &DocRef) {
+        if let Ok(Some(index)) = self.index(doc) {
+            index.damaged = true;
+        }
+        self.trouble(doc, StoreError::Damaged.to_string());
+    }
+
+    pub(crate) fn trouble(&mut self, doc: &DocRef, reason: String) {
+        tracing::warn!(%doc, reason);
+        let doc = doc.clone();
+        self.turn.events.push(Event::Trouble { doc, reason });
+    }
+}

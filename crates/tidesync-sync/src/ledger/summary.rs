@@ -1,0 +1,49 @@
+use serde::{Deserialize, Serialize};
+use tidesync_doc::{Batch, Clock, Hash, Snapshot};
+use tidesync_queue::{Result, StoreError};
+
+/// The first eight bytes of a hash: enough to recognise it, in a quarter of the memory.
+pub(crate) fn fingerprint(hash: &Hash) -> u64 {
+    hash.first_chunk().copied().map_or(0, u64::from_le_bytes)
+}
+
+/// What is kept beside a record or a snapshot, so that the next changes can be checked without
+/// unpacking it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    /// The latest sequence number of each actor in it.
+    pub(crate) clock: Clock,
+    /// The changes that later ones are likely to depend on.
+    pub(crate) tips: Vec<u64>,
+}
+
+impl Summary {
+    /// The tips of a batch are each actor's last change.
+    pub(crate) fn of(batch: &Batch) -> Self {
+        let mut summary = Self::default();
+        let mut later_actor = None;
+        for header in batch.headers().rev() {
+            let is_repeat = later_actor.replace(header.actor) == Some(header.actor);
+            if !is_repeat && summary.clock.get(header.actor) < header.seq {
+                summary.clock.raise(header.actor, header.seq);
+                summary.tips.push(fingerprint(header.hash));
+            }
+        }
+        summary
+    }
+
+    pub(crate) fn of_snapshot(snapshot: &Snapshot) -> Self {
+        Self {
+            clock: snapshot.clock.clone(),
+            tips: snapshot.heads.iter().map(fingerprint).collect(),
+        }
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).unwrap_or_default()
+    }
+
+    pub(crate) fn decode(bytes: Result<Vec<u8>>) -> Result<Self> {
+        postcard::from_bytes(&bytes?).map_err(|_| StoreError::Damaged)
+    }
+}

@@ -1,0 +1,420 @@
+use std::{collections::BTreeMap, time::Duration};
+
+use tidesync_doc::{Batch, DocRef, Removal, Space};
+use tidesync_queue::{Letter, Origin, Result, Store, StoreError};
+
+use crate::{
+    ConnId, Dial, Done, Event, Fate, Listen, Settings, Standing, Stored, Ticket,
+    connections::Connections,
+    ledger::Ledger,
+    session::{Dialler, Listener, Session},
+    timers::earliest,
+    upkeep::Need,
+    wire::{Frame, FrameWriter, handshake::Hello},
+};
+
+/// One replica's store and sessions, driven in turns.
+///
+/// A turn is any number of calls and then [`commit`](Self::commit), which flushes once for all
+/// of them. If any write fails, the whole turn does: its edits are not saved, its connections
+/// are closed unanswered, and the next turn starts from what is on disk.
+#[derive(Debug)]
+pub struct Node {
+    ledger: Ledger,
+    connections: Connections,
+    /// This turn's edits, by generation, gathered into one record for each document.
+    staged: BTreeMap<u64, Staged>,
+    failure: Option<StoreError>,
+    /// Jobs that could not start, which the next turn finishes.
+    stillborn: Vec<Done>,
+}
+
+#[derive(Debug)]
+struct Staged {
+    doc: DocRef,
+    batch: Batch,
+    edits: u64,
+}
+
+/// One load of a document.
+#[derive(Debug)]
+pub struct Opened {
+    /// The document, with its name if the store knows one.
+    pub doc: DocRef,
+    /// Names this load, in edits and events.
+    pub generation: u64,
+    /// The Automerge actor for its edits.
+    pub actor: [u8; 16],
+    /// Its bytes, or `None` if it does not exist.
+    pub stored: Option<Stored>,
+    /// Why a remote's copy could not be stored, if that is so.
+    pub unreceived: Option<String>,
+}
+
+/// Why an edit was not taken.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum SaveError {
+    /// The edit was made on a load of the document that is void.
+    #[error("the document was reloaded before the edit was saved")]
+    Stale,
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Node {
+    /// A node on a store. Times count from the Unix epoch, and must not go back while it lives.
+    /// Its randomness derives from the store's epoch.
+    pub fn new(store: Store, settings: Settings, now: Duration) -> Self {
+        Self {
+            ledger: Ledger::new(store, settings, now),
+            connections: Connections::default(),
+            staged: BTreeMap::new(),
+            failure: None,
+            stillborn: Vec::new(),
+        }
+    }
+
+    /// The store, for reading between turns.
+    pub fn store(&self) -> &Store {
+        &self.ledger.store
+    }
+
+    /// Moves the node's clock forward.
+    pub fn set_time(&mut self, now: Duration) {
+        self.ledger.now = self.ledger.now.max(now);
+    }
+
+    /// When the node next needs a turn, even if nothing happens.
+    pub fn timeout(&self) -> Option<Duration> {
+        let now = self.ledger.now;
+        earliest([
+            self.connections.timeout(now),
+            self.ledger.upkeep.timeout(now),
+            self.stillborn.first().map(|_| now),
+        ])
+    }
+
+    /// What the driver must do now.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.ledger.ready)
+    }
+
+    /// Ends the turn. On success all of it is on disk.
+    pub fn commit(&mut self) -> Result<()> {
+        for done in std::mem::take(&mut self.stillborn) {
+            self.finish(done);
+        }
+        let _ = self.write(|ledger, connections| {
+            ledger.prune_due()?;
+            connections.pump(ledger)?;
+            let progressed = ledger.turn.progressed.clone();
+            progressed
+                .into_iter()
+                .try_for_each(|doc| ledger.consider_prune(doc))
+        });
+        let ledger = &mut self.ledger;
+        let result = self
+            .failure
+            .take()
+            .map_or_else(|| ledger.store.commit(), Err);
+        let turn = std::mem::take(&mut ledger.turn);
+        match &result {
+            Ok(()) => {
+                self.connections.committed();
+                ledger.abandoned.extend(turn.abandoned);
+                ledger.ready.extend(turn.events);
+                let progress = turn.progressed.into_iter().map(Some);
+                ledger.ready.extend(progress.map(Event::Progress));
+                ledger.shrink_if_due();
+            }
+            Err(error) => {
+                tracing::warn!(%error, "a commit failed");
+                ledger.store.rollback();
+                ledger.indexes.clear();
+                self.staged.clear();
+                self.connections.close_touched(ledger, error);
+                turn.exposed.values().for_each(|doc| ledger.make_stale(doc));
+            }
+        }
+        self.stillborn = ledger.start_jobs();
+        result
+    }
+
+    /// Runs a step that may write, after the edits that came before it.
+    fn write<T>(
+        &mut self,
+        step: impl FnOnce(&mut Ledger, &mut Connections) -> Result<T>,
+    ) -> Result<T> {
+        while let Some((_, staged)) = self.staged.pop_first() {
+            let _ = self.append(&staged);
+        }
+        self.attempt(step)
+    }
+
+    fn attempt<T>(
+        &mut self,
+        step: impl FnOnce(&mut Ledger, &mut Connections) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let result = step(&mut self.ledger, &mut self.connections);
+        // Damage is found by reading, before anything is written, and concerns one document.
+        self.failure =
+            (result.as_ref().err().cloned()).filter(|error| *error != StoreError::Damaged);
+        result
+    }
+
+    fn append(&mut self, staged: &Staged) -> Result<()> {
+        let Staged { doc, batch, edits } = staged;
+        let appended =
+            self.attempt(|ledger, _| ledger.append_batch(doc, batch, Origin::LOCAL, *edits));
+        // Tickets are out for these edits, so even damage must fail the turn.
+        appended
+            .map(drop)
+            .inspect_err(|error| self.failure = Some(error.clone()))
+    }
+
+    /// Reads a document between turns, and from then on tells of changes to it. An earlier load
+    /// becomes void. Gives `None` while the document is being rebuilt: ask again after a turn.
+    pub fn open(&mut self, doc: &DocRef) -> Result<Option<Opened>> {
+        let ledger = &mut self.ledger;
+        if ledger.upkeep.is_rebuilding(doc) {
+            return Ok(None);
+        }
+        let found = ledger.index(doc)?.map(|index| (index.space, index.key));
+        let stored = found.map(|(space, key)| Stored::read(&ledger.store, space, key));
+        let opened = Opened {
+            stored: stored.transpose()?,
+            unreceived: Stored::why_unreceived(&ledger.store, doc)?,
+            doc: match found {
+                Some((_, key)) if doc.name().is_none() => ledger.doc_ref(key)?,
+                _ => doc.clone(),
+            },
+            generation: ledger.generations + 1,
+            actor: ledger.unique_bytes(),
+        };
+        ledger.generations = opened.generation;
+        ledger.open.insert(doc.clone(), opened.generation);
+        ledger.consider_upkeep(doc)?;
+        Ok(Some(opened))
+    }
+
+    /// Says that a load of a document has left memory.
+    pub fn release(&mut self, doc: &DocRef, generation: u64) {
+        if self.ledger.open.get(doc) == Some(&generation) {
+            self.ledger.open.remove(doc);
+        }
+    }
+
+    /// Has a document that does not load examined, and its invalid changes set aside.
+    pub fn examine(&mut self, doc: &DocRef) {
+        let removal = Removal::Invalid {
+            suspects: Vec::new(),
+        };
+        self.ledger.upkeep.request(doc, Need::Rebuild(removal));
+    }
+
+    /// Takes an edit, which is saved if the turn commits. Changes with no operations, such as the
+    /// one that creates a document, do not count as an edit.
+    pub fn save(
+        &mut self,
+        doc: &DocRef,
+        generation: u64,
+        batch: &Batch,
+    ) -> Result<Ticket, SaveError> {
+        if self.ledger.open.get(doc) != Some(&generation) {
+            return Err(SaveError::Stale);
+        }
+        let saved = self.stage(doc, generation, batch);
+        match saved {
+            Ok(_) => drop(self.ledger.turn.exposed.insert(generation, doc.clone())),
+            Err(_) => self.ledger.make_stale(doc),
+        }
+        Ok(saved?)
+    }
+
+    fn stage(&mut self, doc: &DocRef, generation: u64, batch: &Batch) -> Result<Ticket> {
+        let batch_bytes = self.ledger.settings.batch_bytes;
+        if (self.staged.get(&generation))
+            .is_some_and(|staged| !staged.batch.fits(batch, batch_bytes))
+            && let Some(full) = self.staged.remove(&generation)
+        {
+            self.append(&full)?;
+        }
+        let (space, key, saved_edits, is_new) = self.attempt(|ledger, _| {
+            let index = match batch.is_empty() {
+                true => ledger.existing_index(doc)?,
+                false => ledger.ensure_index(doc)?,
+            };
+            let is_new = batch.ops() > 0 || !index.clock.covers(&batch.clock());
+            Ok((index.space, index.key, index.edits_through, is_new))
+        })?;
+        let syncs = !doc.space().is_local();
+        if is_new {
+            let staged = self.staged.entry(generation).or_insert_with(|| Staged {
+                doc: doc.clone(),
+                batch: Batch::default(),
+                edits: 0,
+            });
+            staged.batch.append(batch);
+            staged.edits += u64::from(syncs && batch.ops() > 0);
+        }
+        Ok(Ticket {
+            doc: key,
+            space: syncs.then_some(space),
+            ordinal: saved_edits
+                + self
+                    .staged
+                    .get(&generation)
+                    .map_or(0, |staged| staged.edits),
+            generation,
+        })
+    }
+
+    /// Where a saved edit is, for the named remote or else the first. Ask between turns.
+    pub fn fate(&self, ticket: &Ticket, remote: Option<&str>) -> Result<Fate> {
+        self.ledger.fate(ticket, remote)
+    }
+
+    /// Records that a remote is owed these spaces, whether or not it can be reached.
+    pub fn add_remote(&mut self, name: &str, spaces: &[Space]) -> Result<()> {
+        self.write(|ledger, _| ledger.add_remote(name, spaces).map(drop))
+    }
+
+    /// Forgets a remote, with its progress and dead letters. Says whether there was one.
+    pub fn remove_remote(&mut self, name: &str) -> Result<bool> {
+        self.write(|ledger, connections| {
+            let Some(remote) = ledger.store.remote(name)? else {
+                return Ok(false);
+            };
+            if let Some(conn) = connections.dialler_of(remote) {
+                connections.close(ledger, conn, "the remote was removed".into())?;
+            }
+            ledger.turn.events.push(Event::Progress(None));
+            ledger.store.remove_remote(remote).map(|()| true)
+        })
+    }
+
+    /// Starts a session on a connection that this side made. It replaces any other with the
+    /// remote, so that no entry is in flight twice.
+    pub fn dial(&mut self, conn: ConnId, dial: &Dial, peer: Hello) {
+        let started = self.write(|ledger, connections| {
+            let remote = ledger.store.remote(&dial.remote)?;
+            if let Some(earlier) = remote.and_then(|remote| connections.dialler_of(remote)) {
+                connections.close(ledger, earlier, "a newer connection took over".into())?;
+            }
+            let (origin, mut out) = (
+                Origin::connection(ledger.random.u64(..)),
+                FrameWriter::default(),
+            );
+            let dialler = Dialler::new(ledger, (conn, origin), dial, peer, &mut out)?;
+            connections.add(conn, Session::Dialler(Box::new(dialler)), out);
+            Ok(())
+        });
+        if let Err(error) = started {
+            let reason = format!("cannot store anything: {error}");
+            self.ledger.ready.push(Event::Close { conn, reason });
+        }
+    }
+
+    /// Starts a session on a connection that a peer made.
+    pub fn accept(&mut self, conn: ConnId, listen: Listen, peer: Hello) {
+        let origin = Origin::connection(self.ledger.random.u64(..));
+        let session = Session::Listener(Listener::new(conn, origin, listen, peer));
+        self.connections.add(conn, session, FrameWriter::default());
+    }
+
+    /// Takes a frame from a peer.
+    pub fn receive(&mut self, conn: ConnId, frame: Frame) {
+        self.connections.touch(conn);
+        let _ = self.write(|ledger, connections| connections.receive(ledger, conn, frame));
+    }
+
+    /// Says that a frame with a flush token has left.
+    pub fn flushed(&mut self, conn: ConnId, token: u64) {
+        self.connections.flushed(conn, token);
+    }
+
+    /// Says that a connection is gone.
+    pub fn disconnect(&mut self, conn: ConnId) {
+        if let Some(Session::Dialler(dialler)) = self.connections.remove(conn) {
+            let _ = self.write(|ledger, _| dialler.close(ledger));
+        }
+    }
+
+    /// Where a dialled connection stands between turns, if it has a session.
+    pub fn standing(&mut self, conn: ConnId) -> Result<Option<Standing>> {
+        let dialler = self.connections.dialler(conn);
+        dialler.map(|d| d.standing(&mut self.ledger)).transpose()
+    }
+
+    /// How many peers have dialled in.
+    pub fn peers(&self) -> usize {
+        self.connections.listeners()
+    }
+
+    /// Asks every connected remote for a document, ahead of the rest of its space.
+    pub fn ask(&mut self, doc: &DocRef) {
+        self.connections.each_dialler(|dialler| dialler.ask(doc));
+    }
+
+    /// Whether a connected remote has yet to answer for a document.
+    pub fn is_asking(&self, doc: &DocRef) -> bool {
+        self.connections.diallers().any(|d| d.is_asking(doc))
+    }
+
+    /// Takes the result of a job.
+    pub fn finish(&mut self, done: Done) {
+        let doc = done.doc.clone();
+        let waiting = self.ledger.upkeep.release(&doc);
+        waiting
+            .iter()
+            .for_each(|conn| self.connections.touch(*conn));
+        let _ = self.write(|ledger, connections| {
+            match ledger.finish(done) {
+                Err(StoreError::Damaged) => ledger.mark_damaged(&doc),
+                other => other?,
+            }
+            (waiting.into_iter()).try_for_each(|conn| connections.resume(ledger, conn, &doc))
+        });
+    }
+
+    /// Puts a dead letter back in the outbox. Says whether it is one that can be sent.
+    pub fn retry(&mut self, letter: &Letter) -> Result<bool> {
+        self.write(|ledger, _| match letter.remote {
+            Some(remote) => ledger.retry_letter(letter, remote).map(|()| true),
+            None => Ok(false),
+        })
+    }
+
+    /// Starts to discard a dead letter. That is over once its document [is not being
+    /// rebuilt](Self::is_rebuilding), and has worked if the letter is gone.
+    pub fn discard(&mut self, letter: &Letter) -> Result<()> {
+        self.write(|ledger, _| match letter.remote {
+            Some(_) => {
+                let doc = ledger.doc_ref(letter.doc)?;
+                ledger.upkeep.request(&doc, Need::Discard(letter.clone()));
+                Ok(())
+            }
+            None => ledger.store.remove_letter(letter),
+        })
+    }
+
+    /// Whether changes are being taken out of a document.
+    pub fn is_rebuilding(&self, doc: &DocRef) -> bool {
+        self.ledger.upkeep.is_rebuilding(doc)
+    }
+
+    /// Between turns: stops compaction from waiting for quiet, until none is left to do. Then it
+    /// shrinks the store and gives `true`.
+    pub fn settle(&mut self) -> bool {
+        let is_settled = self.ledger.upkeep.is_settled();
+        self.ledger.upkeep.hurry = !is_settled;
+        if is_settled {
+            self.ledger.shrink();
+        }
+        is_settled
+    }
+}

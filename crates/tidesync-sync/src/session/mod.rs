@@ -1,0 +1,40 @@
+//! One connection's state machine.
+//!
+//! The dialling side keeps all progress: it pushes its outbox, and pulls the listener's log from
+//! a cursor. The listening side remembers nothing once the connection is gone.
+
+mod dialler;
+mod feed;
+mod listener;
+mod pull;
+mod push;
+
+pub(crate) use dialler::Dialler;
+pub use dialler::{Dial, Standing};
+pub use listener::Listen;
+pub(crate) use listener::Listener;
+use tidesync_queue::StoreError;
+
+use crate::wire::WireError;
+
+/// How many records one step of a scan reads.
+const SCAN_RECORDS: u32 = 512;
+
+#[derive(Debug)]
+pub(crate) enum Session {
+    Dialler(Box<Dialler>),
+    Listener(Listener),
+}
+
+/// Why a session ends.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error(transparent)]
+    Peer(#[from] WireError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+fn out_of_order(what: &'static str) -> Fault {
+    WireError::OutOfOrder(what).into()
+}

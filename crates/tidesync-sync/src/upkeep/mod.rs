@@ -1,0 +1,303 @@
+//! Work on a document that is too slow for the store's thread, and when it is done.
+//!
+//! A document has one job at a time. No session waits for one: it answers `Busy` and is told
+//! when to go on, so the connection's other documents are not held up.
+
+mod compaction;
+mod job;
+mod rebuild;
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    num::NonZeroUsize,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+pub use job::{Done, Job};
+use job::{Product, Work};
+use lru::LruCache;
+pub use rebuild::discarded_copy;
+use tidesync_doc::{DocRef, Removal};
+use tidesync_queue::{DocKey, Letter, Result, StoreError};
+use uuid::Uuid;
+
+use crate::{
+    ConnId, Event, Stored,
+    ledger::{Ledger, Source},
+    timers::{Timers, earliest},
+    wire::Outcome,
+};
+
+/// How many jobs that someone waits for run at once, beside one compaction.
+const URGENT_JOBS_MAX: usize = 2;
+const QUEUED_BYTES_MAX: usize = 128 << 20;
+const VERDICTS_MAX: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
+/// What a document needs before someone can go on.
+#[derive(Debug)]
+pub(crate) enum Need {
+    /// Every hash, because a peer's change depends on one that the index does not know.
+    Hashes,
+    /// The changes in a peer's snapshot.
+    Unpack {
+        saved: Bytes,
+        key: Uuid,
+        source: Source,
+    },
+    /// Its small records merged.
+    Fold,
+    Rebuild(Removal),
+    Discard(Letter),
+}
+
+impl Need {
+    fn rebuilds(&self) -> bool {
+        matches!(self, Self::Rebuild(_) | Self::Discard(_))
+    }
+
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Unpack { saved, .. } => saved.len(),
+            _ => 0,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Running {
+    Urgent,
+    Rebuilding,
+    Compacting,
+}
+
+#[derive(Debug)]
+pub(crate) struct Upkeep {
+    needs: HashMap<DocRef, Need>,
+    order: VecDeque<DocRef>,
+    queued_bytes: usize,
+    running: HashMap<DocRef, Running>,
+    waiting: HashMap<DocRef, BTreeSet<ConnId>>,
+    /// Why a snapshot was not stored, for when its sender offers it again.
+    verdicts: LruCache<Uuid, Outcome>,
+    /// Documents whose log is long enough to slow their loading.
+    compactions: Timers<DocKey>,
+    /// Other documents with changes from elsewhere, which are proved sound once quiet.
+    checks: Timers<DocKey>,
+    prunes: Timers<DocKey>,
+    shrink_at: Option<Duration>,
+    /// Compactions and prunes do not wait for quiet.
+    pub(crate) hurry: bool,
+}
+
+impl Default for Upkeep {
+    fn default() -> Self {
+        Self {
+            needs: HashMap::default(),
+            order: VecDeque::new(),
+            queued_bytes: 0,
+            running: HashMap::default(),
+            waiting: HashMap::default(),
+            verdicts: LruCache::new(VERDICTS_MAX),
+            compactions: Timers::default(),
+            checks: Timers::default(),
+            prunes: Timers::default(),
+            shrink_at: None,
+            hurry: false,
+        }
+    }
+}
+
+impl Upkeep {
+    /// Queues a need. A document has room for one; whoever loses asks again when it is done.
+    pub(crate) fn request(&mut self, doc: &DocRef, need: Need) {
+        match self.needs.get(doc) {
+            Some(queued) if queued.rebuilds() || !need.rebuilds() => return,
+            Some(queued) => self.queued_bytes -= queued.bytes(),
+            None if need.bytes() > 0 && self.queued_bytes > QUEUED_BYTES_MAX => return,
+            None => self.order.push_back(doc.clone()),
+        }
+        self.queued_bytes += need.bytes();
+        self.needs.insert(doc.clone(), need);
+    }
+
+    /// While this holds, nothing may be added to the document.
+    pub(crate) fn is_rebuilding(&self, doc: &DocRef) -> bool {
+        self.running.get(doc) == Some(&Running::Rebuilding)
+            || self.needs.get(doc).is_some_and(Need::rebuilds)
+    }
+
+    pub(crate) fn resume_later(&mut self, doc: &DocRef, conn: ConnId) {
+        if self.needs.contains_key(doc) || self.running.contains_key(doc) {
+            self.waiting.entry(doc.clone()).or_default().insert(conn);
+        }
+    }
+
+    pub(crate) fn take_verdict(&mut self, key: Uuid) -> Option<Outcome> {
+        self.verdicts.pop(&key)
+    }
+
+    /// Ends a document's job, and gives the connections that waited for it.
+    pub(crate) fn release(&mut self, doc: &DocRef) -> BTreeSet<ConnId> {
+        self.running.remove(doc);
+        self.waiting.remove(doc).unwrap_or_default()
+    }
+
+    fn is_compacting(&self) -> bool {
+        self.running.values().any(|job| *job == Running::Compacting)
+    }
+
+    fn next_need(&mut self) -> Option<(DocRef, Need)> {
+        if self.running.len() - usize::from(self.is_compacting()) >= URGENT_JOBS_MAX {
+            return None;
+        }
+        let free = (self.order.iter()).position(|doc| !self.running.contains_key(doc))?;
+        let doc = self.order.remove(free)?;
+        let need = self.needs.remove(&doc)?;
+        self.queued_bytes -= need.bytes();
+        Some((doc, need))
+    }
+
+    /// The time by which compactions and prunes count as due.
+    fn horizon(&self, now: Duration) -> Duration {
+        if self.hurry { Duration::MAX } else { now }
+    }
+
+    pub(crate) fn timeout(&self, now: Duration) -> Option<Duration> {
+        let slot_is_free = !self.is_compacting();
+        let compaction = self.compactions.next().filter(|_| slot_is_free);
+        let hurried = earliest([compaction, self.prunes.next()]);
+        earliest([
+            hurried.map(|due| if self.hurry { now } else { due }),
+            self.checks.next().filter(|_| slot_is_free),
+            self.shrink_at,
+        ])
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.running.is_empty()
+            && self.needs.is_empty()
+            && earliest([self.compactions.next(), self.prunes.next()]).is_none()
+    }
+}
+
+impl Ledger {
+    /// Starts the jobs that are due. They read the store, so this comes after the commit.
+    /// Gives the jobs that could not start, as done.
+    pub(crate) fn start_jobs(&mut self) -> Vec<Done> {
+        let mut failed = Vec::new();
+        let mut start = |ledger: &mut Self, doc: DocRef, running, work: Result<Work>| {
+            ledger.upkeep.running.insert(doc.clone(), running);
+            let batch_bytes = ledger.settings.batch_bytes;
+            match work {
+                Ok(work) => {
+                    ledger
+                        .ready
+                        .push(Event::Run(Box::new(Job::new(doc, work, batch_bytes))))
+                }
+                Err(error) => failed.push(Done {
+                    doc,
+                    product: Product::Unreadable(error),
+                }),
+            }
+        };
+        while let Some(doc) = self.next_compaction() {
+            let work = self.prepare_compaction(&doc);
+            start(self, doc, Running::Compacting, work);
+        }
+        while let Some((doc, need)) = self.upkeep.next_need() {
+            let running = if need.rebuilds() {
+                Running::Rebuilding
+            } else {
+                Running::Urgent
+            };
+            if need.rebuilds() {
+                self.make_stale(&doc);
+            }
+            let work = self.prepare(&doc, need);
+            start(self, doc, running, work);
+        }
+        failed
+    }
+
+    fn prepare(&mut self, doc: &DocRef, need: Need) -> Result<Work> {
+        Ok(match need {
+            Need::Hashes => {
+                let space = self.existing_index(doc)?.space;
+                Work::Hashes(self.stored(doc)?, self.store.end(space)?.pos)
+            }
+            Need::Unpack { saved, key, source } => {
+                let have = self.clock(doc)?;
+                Work::Unpack {
+                    saved,
+                    have,
+                    key,
+                    source,
+                }
+            }
+            Need::Fold => Work::Fold(self.prepare_fold(doc)?),
+            Need::Rebuild(removal) => Work::Rebuild(self.stored(doc)?, removal),
+            Need::Discard(letter) => self.prepare_discard(doc, letter)?,
+        })
+    }
+
+    fn stored(&mut self, doc: &DocRef) -> Result<Stored> {
+        let index = self.existing_index(doc)?;
+        let (space, key) = (index.space, index.key);
+        Stored::read(&self.store, space, key)
+    }
+
+    /// Puts a job's product to use.
+    pub(crate) fn finish(&mut self, Done { doc, product }: Done) -> Result<()> {
+        match product {
+            Product::Hashes(hashes, as_of) => {
+                // The index may have been dropped meanwhile, and with it later hashes.
+                let index = self.existing_index(&doc)?;
+                if index.known_after <= as_of {
+                    index.known_after = 0;
+                    self.indexes.learn(&doc, hashes.iter());
+                }
+            }
+            Product::Unpacked {
+                batches,
+                key,
+                source,
+            } => {
+                let mut outcome = match &batches {
+                    Ok(_) => Outcome::Stored,
+                    Err(error) => Outcome::Refused(format!("the snapshot does not load: {error}")),
+                };
+                for (batch, packed) in batches.iter().flatten() {
+                    if outcome == Outcome::Stored && !self.upkeep.is_rebuilding(&doc) {
+                        let key = self.new_key();
+                        outcome = self.admit_batch(&doc, batch, packed, key, &source)?;
+                    }
+                }
+                if !matches!(outcome, Outcome::Stored | Outcome::Busy) {
+                    self.upkeep.verdicts.put(key, outcome);
+                }
+            }
+            Product::Folded(runs) => self.finish_fold(&doc, runs)?,
+            Product::Compacted(saved, snapshot) => self.install(&doc, &saved, &snapshot)?,
+            Product::Rebuilt(removal, rebuilt) => self.finish_rebuild(&doc, &removal, rebuilt)?,
+            Product::Discarded(discarded) => self.finish_discard(&doc, discarded)?,
+            Product::Unproved => {
+                let suspects = Vec::new();
+                (self.upkeep).request(&doc, Need::Rebuild(Removal::Invalid { suspects }));
+                return Ok(());
+            }
+            // The loaded copy was gone or void, so the next try reads the store.
+            Product::NoCopy(generation) if self.open.get(&doc) == Some(&generation) => {
+                self.make_stale(&doc);
+            }
+            Product::NoCopy(_) => {}
+            Product::Unreadable(StoreError::Damaged) => return Err(StoreError::Damaged),
+            Product::Unreadable(error) => {
+                self.trouble(&doc, error.to_string());
+                return Ok(());
+            }
+        }
+        self.consider_upkeep(&doc)
+    }
+}

@@ -1,0 +1,140 @@
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tidesync_doc::{Actor, Batch, Clock, DocId, Hash, Snapshot, Space};
+use tidesync_queue::{Cursor, Mark, Pos};
+use uuid::Uuid;
+
+/// A space on one connection: the number of `Subscribe` messages before its own.
+pub type Channel = u16;
+
+/// One message. The order of the variants and their fields is the wire format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant explains its fields")]
+pub enum Message {
+    /// Either way: something of one document.
+    Entry(Entry),
+
+    /// To the listener: sync `space` from `pulled`, if the listener still knows `peer`.
+    Subscribe {
+        space: Space,
+        peer: Mark,
+        pulled: Cursor,
+    },
+    /// To the listener: send what `have` lacks of one document, ahead of all else.
+    Fetch {
+        channel: Channel,
+        id: DocId,
+        have: Clock,
+    },
+    /// To the listener: its log is stored up to `pos`, but for some documents.
+    Report {
+        channel: Channel,
+        pos: Pos,
+        except: Vec<DocId>,
+    },
+
+    /// To the dialler: the space is open. If the mark was not `known`, both sides heal.
+    Subscribed {
+        channel: Channel,
+        end: Mark,
+        known: bool,
+    },
+    /// To the dialler: the space is not served.
+    Denied { channel: Channel },
+    /// To the dialler: the log ends here now. It precedes whatever rests on the new records.
+    End { channel: Channel, end: Mark },
+    /// To the dialler: the log has been sent up to `pos`. The listener may want a `Report`.
+    Through {
+        channel: Channel,
+        pos: Pos,
+        report: bool,
+    },
+    /// To the dialler: a `Fetch` is complete.
+    Fetched { channel: Channel, id: DocId },
+    /// To the dialler: what became of its oldest unanswered entry.
+    Answer { key: Uuid, outcome: Outcome },
+    /// To the dialler: the listener is no longer busy with a document.
+    Resume { channel: Channel, id: DocId },
+}
+
+/// Something of one document, under an idempotency key.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Entry {
+    /// The document's space.
+    pub channel: Channel,
+    /// The document.
+    pub id: DocId,
+    /// The same each time the entry is sent.
+    pub key: Uuid,
+    /// From a dialler: no earlier entry of the document is unanswered, so its lane starts again.
+    /// From a listener: this answers a `Fetch`.
+    pub restart: bool,
+    /// Changes that the sender has set aside.
+    pub suspects: Vec<Suspect>,
+    /// What kind of entry it is.
+    pub content: Content,
+    /// The bytes of changes or of a snapshot. They follow the message in its frame.
+    #[serde(skip)]
+    pub payload: Bytes,
+    /// What decoding the frame found in the payload.
+    #[serde(skip)]
+    pub unpacked: Unpacked,
+}
+
+/// What an [`Entry`] holds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Content {
+    /// The payload is a packed batch.
+    Changes,
+    /// The payload is the whole document, which may have this name.
+    Snapshot(Option<String>),
+    /// The sender has these changes, and asks whether the receiver does.
+    Probe(Clock),
+    /// The sender has something that it cannot send, for this reason.
+    Unavailable(String),
+}
+
+/// A payload, checked.
+#[derive(Debug, Clone, Default)]
+pub enum Unpacked {
+    /// There is none.
+    #[default]
+    Nothing,
+    /// Changes.
+    Batch(Arc<Batch>),
+    /// A whole document.
+    Snapshot(Snapshot),
+}
+
+/// A change that a replica found invalid.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspect {
+    /// Its hash.
+    pub hash: Hash,
+    /// Its actor, by which most replicas can tell that they do not have it.
+    pub actor: Actor,
+    /// Its sequence number.
+    pub seq: u64,
+}
+
+/// What became of an entry. After anything but `Stored`, the document's later entries are
+/// `Skipped` until one restarts it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// All of it is on disk, now or from before.
+    Stored,
+    /// An earlier entry of the document failed.
+    Skipped,
+    /// It needs changes that are not here. The receiver has these.
+    Missing(Clock),
+    /// The receiver must work on the document first, and will send `Resume`.
+    Busy,
+    /// It holds or builds on a change that was set aside. These are the latest invalid ones.
+    Invalid(Vec<Suspect>),
+    /// It failed for now, with a reason and the least time to wait.
+    Retry(String, Option<Duration>),
+    /// It failed for good, with a reason.
+    Refused(String),
+}
