@@ -1,0 +1,263 @@
+//! The thread that owns the store and drives the [`Node`].
+//!
+//! It takes whatever commands have gathered, commits once for all of them with no timer, and
+//! then answers. Everything else in this crate talks to it through a [`Handle`].
+
+mod handle;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Weak, mpsc},
+    time::{Duration, Instant, SystemTime},
+};
+
+use foldhash::HashMap;
+pub(crate) use handle::Handle;
+use tidesync_doc::{Batch, DocRef};
+use tidesync_queue::{DocKey, Store, StoreError};
+use tidesync_sync::{ConnId, Event, Job, Node, Settings, Ticket, wire::Frame};
+use tokio::sync::{mpsc::UnboundedSender, oneshot, watch};
+
+use crate::{
+    Result,
+    gate::Charge,
+    net::Outbound,
+    open_doc::OpenDoc,
+    receipt::{Awaited, Saving},
+    remote::RemoteState,
+};
+
+/// Under a steady flood of commands, a turn ends after this long.
+const TURN_TIME_MAX: Duration = Duration::from_millis(2);
+
+pub(crate) enum Command {
+    Edit(Edit),
+    Frame(ConnId, Frame, Charge),
+    Call(Box<dyn FnOnce(&mut Engine) + Send>),
+    /// Commits what came before, closes the store, and then answers.
+    Stop(Option<oneshot::Sender<()>>),
+}
+
+pub(crate) struct Edit {
+    pub(crate) doc: DocRef,
+    pub(crate) generation: u64,
+    pub(crate) batch: Batch,
+    pub(crate) saving: Saving,
+    pub(crate) _charge: Charge,
+}
+
+type AfterCommit = Box<dyn FnOnce(&Result<(), StoreError>) + Send>;
+
+/// Asked after each turn until it says that it is done.
+type Waiter = Box<dyn FnMut(&mut Engine) -> bool + Send>;
+
+pub(crate) struct Engine {
+    pub(crate) node: Node,
+    pub(crate) sockets: HashMap<ConnId, UnboundedSender<Outbound>>,
+    /// Loaded documents, by generation.
+    pub(crate) docs: HashMap<u64, Weak<OpenDoc>>,
+    pub(crate) remotes: BTreeMap<String, RemoteState>,
+    pub(crate) last_error: Option<String>,
+    receipts: HashMap<DocKey, Vec<Awaited>>,
+    /// Receipts that came in this turn. They are first looked at after the commit.
+    pub(crate) new_receipts: Vec<Awaited>,
+    edits: Vec<(Saving, Ticket)>,
+    after_commit: Vec<AfterCommit>,
+    waiters: Vec<Waiter>,
+    /// Whether this turn may have changed the status.
+    eventful: bool,
+    changed: watch::Sender<()>,
+    handle: Handle,
+    clock: Clock,
+}
+
+/// Time since the Unix epoch that never jumps: the wall clock is read only once.
+struct Clock(Duration, Instant);
+
+impl Clock {
+    fn start() -> Self {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self(wall, Instant::now())
+    }
+
+    fn now(&self) -> Duration {
+        self.0 + self.1.elapsed()
+    }
+}
+
+impl Engine {
+    pub(crate) fn start(store: Store, settings: Settings) -> Result<Handle> {
+        let (commands, inbox) = mpsc::channel();
+        let (changed, changes) = watch::channel(());
+        let handle = Handle::new(commands, changes);
+        let clock = Clock::start();
+        let engine = Self {
+            node: Node::new(store, settings, clock.now()),
+            sockets: HashMap::default(),
+            docs: HashMap::default(),
+            remotes: BTreeMap::new(),
+            last_error: None,
+            receipts: HashMap::default(),
+            new_receipts: Vec::new(),
+            edits: Vec::new(),
+            after_commit: Vec::new(),
+            waiters: Vec::new(),
+            eventful: false,
+            changed,
+            handle: handle.clone(),
+            clock,
+        };
+        let thread = std::thread::Builder::new().name("tidesync-store".into());
+        match thread.spawn(move || engine.run(inbox)) {
+            Ok(_) => Ok(handle),
+            Err(error) => Err(StoreError::Failed(error.to_string()).into()),
+        }
+    }
+
+    pub(crate) fn now(&self) -> Duration {
+        self.clock.now()
+    }
+
+    fn run(mut self, inbox: mpsc::Receiver<Command>) {
+        let stopped = loop {
+            let mut next = match self.node.timeout() {
+                Some(due) => inbox.recv_timeout(due.saturating_sub(self.now())).ok(),
+                None => inbox.recv().ok(),
+            };
+            let began = self.now();
+            self.node.set_time(began);
+            self.eventful = next.is_none();
+            let mut stop = None;
+            while let Some(command) = next.take() {
+                stop = self.obey(command);
+                if stop.is_none() && self.now() - began < TURN_TIME_MAX {
+                    next = inbox.try_recv().ok();
+                }
+            }
+            self.end_turn();
+            if let Some(stopped) = stop {
+                break stopped;
+            }
+        };
+        drop((self, inbox));
+        stopped.map(|stopped| stopped.send(()));
+    }
+
+    fn obey(&mut self, command: Command) -> Option<Option<oneshot::Sender<()>>> {
+        match command {
+            Command::Edit(edit) => {
+                self.eventful = true;
+                match self.node.save(&edit.doc, edit.generation, &edit.batch) {
+                    Ok(ticket) => self.edits.push((edit.saving, ticket)),
+                    Err(error) => edit.saving.settle(Err(error.into())),
+                }
+            }
+            Command::Frame(conn, frame, _charge) => {
+                self.eventful = true;
+                self.node.receive(conn, frame);
+            }
+            Command::Call(call) => call(self),
+            Command::Stop(stopped) => {
+                for (conn, _) in self.sockets.drain() {
+                    self.node.disconnect(conn);
+                }
+                return Some(stopped);
+            }
+        }
+        self.dispatch();
+        None
+    }
+
+    fn end_turn(&mut self) {
+        let result = self.node.commit();
+        // Stale documents must know it before anyone hears that an edit failed.
+        self.dispatch();
+        if let Err(error) = &result {
+            self.last_error = Some(error.to_string());
+        }
+        for (saving, ticket) in self.edits.drain(..) {
+            saving.settle(result.clone().map(|()| ticket).map_err(Into::into));
+        }
+        self.after_commit
+            .drain(..)
+            .for_each(|answer| answer(&result));
+        for awaited in std::mem::take(&mut self.new_receipts) {
+            if let Some(awaited) = awaited.check(&self.node) {
+                let others = self.receipts.entry(awaited.doc()).or_default();
+                // An app that waits with a timeout, again and again, leaves dead waits behind.
+                if others.len() == others.capacity() {
+                    others.retain(Awaited::is_wanted);
+                }
+                others.push(awaited);
+            }
+        }
+        for remote in self.remotes.values_mut() {
+            remote.refresh(&mut self.node);
+        }
+        let mut waiters = std::mem::take(&mut self.waiters);
+        waiters.retain_mut(|is_done| !is_done(self));
+        self.waiters.append(&mut waiters);
+        if self.eventful {
+            self.changed.send_replace(());
+        }
+    }
+
+    fn dispatch(&mut self) {
+        for event in self.node.take_events() {
+            match event {
+                Event::Send {
+                    conn,
+                    frame,
+                    flush_token,
+                } => {
+                    if let Some(socket) = self.sockets.get(&conn) {
+                        let _ = socket.send(Outbound::Frame(frame, flush_token));
+                    }
+                }
+                Event::Close { conn, reason } => {
+                    if let Some(socket) = self.sockets.remove(&conn) {
+                        let _ = socket.send(Outbound::Close(reason));
+                    }
+                }
+                Event::Changed { generation, batch } => {
+                    if let Some(doc) = self.docs.get(&generation).and_then(Weak::upgrade) {
+                        doc.deliver(Some(batch));
+                    }
+                }
+                Event::Stale { generation } => {
+                    if let Some(doc) = self.docs.remove(&generation).and_then(|d| d.upgrade()) {
+                        doc.deliver(None);
+                    }
+                }
+                Event::Progress(Some(doc)) => self.check_receipts(doc),
+                Event::Progress(None) => {
+                    let docs: Vec<_> = self.receipts.keys().copied().collect();
+                    docs.into_iter().for_each(|doc| self.check_receipts(doc));
+                }
+                Event::Run(job) => self.spawn(*job),
+                Event::Trouble { doc, reason } => {
+                    self.last_error = Some(format!("{doc}: {reason}"))
+                }
+            }
+        }
+    }
+
+    fn check_receipts(&mut self, doc: DocKey) {
+        let awaited = self.receipts.remove(&doc).into_iter().flatten();
+        let still: Vec<_> = awaited.filter_map(|a| a.check(&self.node)).collect();
+        if !still.is_empty() {
+            self.receipts.insert(doc, still);
+        }
+    }
+
+    fn spawn(&self, job: Job) {
+        let generation = job.wants_copy_of();
+        let doc = generation.and_then(|generation| self.docs.get(&generation).cloned());
+        let handle = self.handle.clone();
+        self.handle.runtime().spawn_blocking(move || {
+            let copy = doc.and_then(|doc| doc.upgrade()?.copy(generation?));
+            let done = job.run(copy);
+            handle.tell(move |engine| engine.node.finish(done));
+        });
+    }
+}

@@ -1,0 +1,100 @@
+use tidesync_doc::{DocError, DocRef, NameError};
+use tidesync_queue::StoreError;
+use tidesync_sync::SaveError;
+use uuid::Uuid;
+
+/// The result of a tidesync call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The store could not be opened, read or written. An edit that gets this is not saved.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The edit or read does not fit the document. Nothing of the edit is kept.
+    #[error(transparent)]
+    Doc(#[from] DocError),
+    /// A document or space is badly named.
+    #[error(transparent)]
+    Name(#[from] NameError),
+    /// Neither this replica nor any remote that syncs its space has the document.
+    #[error("there is no document {0}")]
+    NotFound(DocRef),
+    /// The document is not here, and a remote that may have it gave no answer.
+    #[error("could not ask for {doc}: {reason}")]
+    CouldNotAsk {
+        /// The document.
+        doc: DocRef,
+        /// What is in the way.
+        reason: String,
+    },
+    /// The document exists and cannot be read. Others are not affected.
+    #[error("the document {doc} cannot be read: {reason}")]
+    Damaged {
+        /// The document.
+        doc: DocRef,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The edit was made on top of something that failed or was removed, and is not saved.
+    #[error("the edit was not saved, because the document had to be loaded again")]
+    NotSaved,
+    /// The outbox is at its bound. The edit was not made.
+    #[error("the outbox is full: {0} edits are pending")]
+    OutboxFull(u64),
+    /// The edit is in a dead letter or waits behind one. It is still saved.
+    #[error("the edit was not delivered: {0}")]
+    Refused(String),
+    /// The edit was discarded with a dead letter.
+    #[error("the edit was discarded")]
+    Discarded,
+    /// The edit cannot reach that remote.
+    #[error("no such remote syncs the edit's space")]
+    NoRoute,
+    /// Syncing cannot finish until the app or the remote's operator does something.
+    #[error("{0}")]
+    NeedsAttention(String),
+    /// There is no dead letter with this key.
+    #[error("there is no dead letter {0}")]
+    NoSuchLetter(Uuid),
+    /// A URL, an address or what is to be synced there cannot be used.
+    #[error("{0}")]
+    Address(String),
+    /// The replica has been closed.
+    #[error("the replica is closed")]
+    Closed,
+}
+
+impl Error {
+    pub(crate) fn damaged(doc: &DocRef, reason: impl ToString) -> Self {
+        let (doc, reason) = (doc.clone(), reason.to_string());
+        Self::Damaged { doc, reason }
+    }
+
+    /// A document is not in the store, though a remote may have tried to send it.
+    pub(crate) fn absent(doc: &DocRef, unreceived: Option<String>) -> Self {
+        match unreceived {
+            Some(reason) => Self::damaged(doc, reason),
+            None => Self::NotFound(doc.clone()),
+        }
+    }
+
+    /// A store's error while reading one document.
+    pub(crate) fn reading(doc: &DocRef, error: StoreError) -> Self {
+        match error {
+            StoreError::Damaged => Self::damaged(doc, error),
+            other => other.into(),
+        }
+    }
+}
+
+impl From<SaveError> for Error {
+    fn from(error: SaveError) -> Self {
+        match error {
+            SaveError::Stale => Self::NotSaved,
+            SaveError::Store(error) => error.into(),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+#![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+
+mod config;
+mod dead_letters;
+mod doc;
+mod engine;
+mod error;
+mod gate;
+mod net;
+mod open_doc;
+mod outbox;
+mod reader;
+mod receipt;
+mod registry;
+mod remote;
+mod replica;
+mod status;
+mod sync_once;
+
+pub use config::Config;
+pub use doc::{Change, Doc, Origin};
+pub use error::{Error, Result};
+pub use net::{Dial, Listen, Listener};
+pub use outbox::{DeadLetter, Entry, EntryState};
+pub use reader::{Problem, Reader};
+pub use receipt::Receipt;
+pub use remote::Remote;
+pub use replica::Replica;
+pub use status::{Connection, RemoteStatus, Status};
+pub use sync_once::{SyncLimits, SyncOutcome};
+pub use tidesync_doc::{
+    Action, DocError, DocId, DocRef, Editor, JsonPatch, NameError, Patch, Space, Value, View,
+    automerge, pointer,
+};
+pub use tidesync_queue::{RetryPolicy, StoreError};
+pub use tidesync_sync::{Offer, Review};
+pub use uuid::Uuid;
+
+/// Locks a mutex whose data stays valid even if a holder panics.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Runs slow work off the async runtime.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|_| Error::Closed)
+}

@@ -1,0 +1,167 @@
+//! The WebSocket driver: dialling, listening, and moving frames between sockets and the store.
+
+mod dial;
+mod listen;
+mod socket;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+pub use dial::Dial;
+pub(crate) use dial::Target;
+pub use listen::{Listen, Listener};
+pub(crate) use socket::Outbound;
+use tidesync_doc::Space;
+use tidesync_sync::wire::SPACES_MAX;
+use tokio::{
+    sync::{Semaphore, watch},
+    task::JoinHandle,
+};
+
+use crate::{Config, Error, Result, engine::Handle, gate::Gate, lock};
+
+/// Sockets stop reading once this much waits for the store's thread.
+const RECEIVED_BYTES_MAX: usize = 2 << 20;
+
+/// How many large frames are unpacked at once.
+const UNPACKERS: usize = 2;
+
+/// What the app has said about connecting.
+#[derive(Debug, Default)]
+pub(crate) struct Controls {
+    pub(crate) paused: bool,
+    pub(crate) paused_remotes: BTreeSet<String>,
+    pub(crate) offline: bool,
+    /// Each one ends any wait to connect again.
+    pub(crate) nudges: u64,
+}
+
+/// What every connection of a replica needs.
+#[derive(Debug)]
+struct Context {
+    engine: Handle,
+    config: Config,
+    received: Arc<Gate>,
+    unpackers: Semaphore,
+    ids: AtomicU64,
+}
+
+impl Context {
+    fn next_id(&self) -> u64 {
+        self.ids.fetch_add(1, Ordering::Relaxed)
+    }
+}
+
+/// A task that ends when this is dropped.
+#[derive(Debug)]
+struct Task(JoinHandle<()>);
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+#[derive(Debug)]
+struct Dialling {
+    target: Target,
+    id: u64,
+    _task: Task,
+}
+
+/// A replica's dialling and listening tasks.
+#[derive(Debug)]
+pub(crate) struct Network {
+    context: Arc<Context>,
+    controls: watch::Sender<Controls>,
+    dialling: Mutex<BTreeMap<String, Dialling>>,
+    listening: Mutex<BTreeMap<u64, Task>>,
+}
+
+impl Network {
+    pub(crate) fn new(engine: Handle, config: Config) -> Self {
+        Self {
+            context: Arc::new(Context {
+                engine,
+                config,
+                received: Gate::new(RECEIVED_BYTES_MAX),
+                unpackers: Semaphore::new(UNPACKERS),
+                ids: AtomicU64::new(0),
+            }),
+            controls: watch::Sender::default(),
+            dialling: Mutex::default(),
+            listening: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn control(&self, change: impl FnOnce(&mut Controls)) {
+        self.controls.send_modify(change);
+    }
+
+    /// Starts to dial a remote, and gives the task's number and the target that it replaces.
+    pub(crate) fn start(&self, target: Target, entries_max: u64) -> (u64, Option<Target>) {
+        let mut dialling = lock(&self.dialling);
+        let id = self.context.next_id();
+        let (context, controls) = (self.context.clone(), self.controls.subscribe());
+        let _task = dial::spawn(context, target.clone(), id, entries_max, controls);
+        let replaced = dialling.insert(target.name.clone(), Dialling { target, id, _task });
+        (id, replaced.map(|dialling| dialling.target))
+    }
+
+    pub(crate) fn stop_remote(&self, name: &str) {
+        let id = lock(&self.dialling).get(name).map(|dialling| dialling.id);
+        id.map(|id| self.stop_task(name, id));
+    }
+
+    /// Stops a dialling task, unless another has replaced it, and says whether it did.
+    pub(crate) fn stop_task(&self, name: &str, id: u64) -> bool {
+        let mut dialling = lock(&self.dialling);
+        let is_current = dialling.get(name).is_some_and(|current| current.id == id);
+        if is_current {
+            dialling.remove(name);
+            let name = name.to_owned();
+            self.context
+                .engine
+                .tell(move |engine| dial::forget(engine, &name));
+        }
+        is_current
+    }
+
+    /// Stops dialling and accepting, and waits until the ports are free.
+    pub(crate) async fn stop(&self) {
+        lock(&self.dialling).clear();
+        let listening = std::mem::take(&mut *lock(&self.listening));
+        for task in listening.into_values() {
+            task.stop().await;
+        }
+    }
+}
+
+impl Task {
+    async fn stop(mut self) {
+        self.0.abort();
+        let _ = (&mut self.0).await;
+    }
+}
+
+/// The spaces that are to be synced, each once.
+fn parse_spaces(names: &[String]) -> Result<Vec<Space>> {
+    let spaces: BTreeSet<Space> = names.iter().map(|n| n.parse()).collect::<Result<_, _>>()?;
+    if spaces.iter().any(Space::is_local) {
+        return Err(Error::Address(format!(
+            "the space {} never syncs",
+            Space::local()
+        )));
+    }
+    if !(1..=SPACES_MAX).contains(&spaces.len()) {
+        return Err(Error::Address(format!(
+            "name between 1 and {SPACES_MAX} spaces"
+        )));
+    }
+    Ok(spaces.into_iter().collect())
+}

@@ -1,0 +1,252 @@
+//! A loaded document, and how it is kept level with the store.
+
+use std::sync::{Arc, Mutex};
+
+use tidesync_doc::{Batch, DocRef, Document, Effort, Unsound, automerge::Automerge, genesis};
+use tidesync_sync::Opened;
+use tokio::sync::{OwnedMutexGuard, broadcast};
+
+use crate::{
+    Change, Error, Origin, Receipt, Result, blocking,
+    engine::{Command, Edit, Handle},
+    gate::Gate,
+    lock,
+};
+
+/// A listener that falls this many changes behind is told to read the document again.
+const CHANGES_BUFFERED: usize = 256;
+
+/// With more than this waiting to be applied, it is dropped and read from the store later.
+const INBOX_BYTES_MAX: usize = 64 << 20;
+
+/// What a queued edit takes in memory besides its changes.
+const EDIT_OVERHEAD: usize = 512;
+
+#[derive(Debug)]
+pub(crate) struct OpenDoc {
+    pub(crate) doc: DocRef,
+    engine: Handle,
+    state: Arc<tokio::sync::Mutex<State>>,
+    inbox: Mutex<Inbox>,
+    /// Made for the first listener, since its buffer is allocated whole.
+    changes: std::sync::OnceLock<broadcast::Sender<Change>>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct State {
+    pub(crate) document: Document,
+    /// The document as the store names it.
+    pub(crate) named: Option<DocRef>,
+    /// Why a remote's copy could not be stored, if the document was absent for that reason.
+    unreceived: Option<String>,
+    /// The last pipelined edit, whose failure the next edit must report.
+    pub(crate) unconfirmed: Option<Receipt>,
+    generation: u64,
+}
+
+pub(crate) type Guard = OwnedMutexGuard<State>;
+
+/// What the store's thread has for the document.
+#[derive(Debug, Default)]
+struct Inbox {
+    /// The load that the store's thread knows of. It is void unless `is_live`.
+    generation: u64,
+    is_live: bool,
+    batches: Vec<Arc<Batch>>,
+    bytes: usize,
+    is_announced: bool,
+}
+
+impl OpenDoc {
+    pub(crate) fn new(doc: DocRef, engine: Handle) -> Arc<Self> {
+        Arc::new(Self {
+            doc,
+            engine,
+            state: Arc::default(),
+            inbox: Mutex::default(),
+            changes: std::sync::OnceLock::new(),
+        })
+    }
+
+    /// Takes changes from elsewhere, or with `None` the news that the loaded copy is void.
+    pub(crate) fn deliver(self: Arc<Self>, batch: Option<Arc<Batch>>) {
+        let mut inbox = lock(&self.inbox);
+        match batch {
+            Some(batch) if inbox.is_live && inbox.bytes < INBOX_BYTES_MAX => {
+                inbox.bytes += batch.size();
+                inbox.batches.push(batch);
+            }
+            _ => (inbox.is_live, inbox.batches) = (false, Vec::new()),
+        }
+        if !std::mem::replace(&mut inbox.is_announced, true) {
+            drop(inbox);
+            let runtime = self.engine.runtime().clone();
+            runtime.spawn(async move { drop(self.current().await) });
+        }
+    }
+
+    pub(crate) fn subscribe(&self) -> broadcast::Receiver<Change> {
+        let make = || broadcast::Sender::new(CHANGES_BUFFERED);
+        self.changes.get_or_init(make).subscribe()
+    }
+
+    fn is_listened_to(&self) -> bool {
+        (self.changes.get()).is_some_and(|changes| changes.receiver_count() > 0)
+    }
+
+    /// Tells the listeners of the patches that have gathered.
+    pub(crate) fn publish(&self, state: &mut State, origin: Origin) {
+        let patches = state.document.take_patches();
+        if !patches.is_empty() {
+            let patches = patches.into();
+            self.announce(Change::Patched { origin, patches });
+        }
+    }
+
+    fn announce(&self, change: Change) {
+        let _ = self.changes.get().map(|changes| changes.send(change));
+    }
+
+    /// Locks the document, with all that the store has applied to it.
+    pub(crate) async fn current(self: &Arc<Self>) -> Result<Guard> {
+        let mut state = self.state.clone().lock_owned().await;
+        let Some(batches) = self.take_inbox(&mut state) else {
+            return Box::pin(self.load(state)).await;
+        };
+        if !batches.is_empty() && !self.apply(&mut state, &batches, Effort::Light) {
+            // The guard goes along, so the batches are applied even if this future is dropped.
+            let this = self.clone();
+            let apply = move || (this.apply(&mut state, &batches, Effort::Full), state);
+            (_, state) = blocking(apply).await?;
+        }
+        match state.document.is_lost() {
+            true => Box::pin(self.load(state)).await,
+            false => Ok(state),
+        }
+    }
+
+    /// The changes that wait to be applied, or `None` if the loaded copy is void.
+    fn take_inbox(&self, state: &mut State) -> Option<Vec<Arc<Batch>>> {
+        state.document.gather_patches(self.is_listened_to());
+        let mut inbox = lock(&self.inbox);
+        (inbox.is_announced, inbox.bytes) = (false, 0);
+        let is_live = inbox.is_live && inbox.generation == state.generation;
+        is_live.then(|| std::mem::take(&mut inbox.batches))
+    }
+
+    /// Says whether that is the end of it. A failure loses the document, which is then loaded.
+    fn apply(&self, state: &mut State, batches: &[Arc<Batch>], effort: Effort) -> bool {
+        let batches: Vec<_> = batches.iter().map(|batch| &**batch).collect();
+        let done = state.document.apply(&batches, effort).unwrap_or(true);
+        self.publish(state, Origin::Remote);
+        done
+    }
+
+    async fn load(self: &Arc<Self>, state: Guard) -> Result<Guard> {
+        let (state, loaded) = self.try_load(state).await?;
+        if loaded.is_ok() {
+            return Ok(state);
+        }
+        let doc = self.doc.clone();
+        self.engine.tell(move |engine| engine.node.examine(&doc));
+        let (state, loaded) = self.try_load(state).await?;
+        loaded
+            .map(|()| state)
+            .map_err(|error| Error::damaged(&self.doc, error))
+    }
+
+    async fn try_load(self: &Arc<Self>, mut state: Guard) -> Result<(Guard, Result<(), Unsound>)> {
+        let opened = self.open().await?;
+        let is_tiny = opened.stored.as_ref().is_none_or(|stored| stored.is_tiny());
+        let this = self.clone();
+        let load = move || {
+            let history = opened.stored.unwrap_or_default().unpack();
+            let loaded = history.and_then(|history| state.document.load(&history, opened.actor));
+            if loaded.is_ok() {
+                (state.generation, state.named) = (opened.generation, Some(opened.doc));
+                state.unreceived = opened.unreceived;
+                this.announce(Change::Reset);
+            }
+            (state, loaded)
+        };
+        if is_tiny {
+            Ok(load())
+        } else {
+            blocking(load).await
+        }
+    }
+
+    async fn open(self: &Arc<Self>) -> Result<Opened> {
+        let this = self.clone();
+        let open = self.engine.wait(move |engine| {
+            let opened = engine.node.open(&this.doc);
+            let Some(opened) = opened.map_err(|error| Error::reading(&this.doc, error))? else {
+                return Ok(None);
+            };
+            let fresh = Inbox {
+                generation: opened.generation,
+                is_live: true,
+                ..Inbox::default()
+            };
+            let old = std::mem::replace(&mut *lock(&this.inbox), fresh);
+            engine.docs.remove(&old.generation);
+            engine.docs.insert(opened.generation, Arc::downgrade(&this));
+            Ok(Some(opened))
+        });
+        open.await
+    }
+
+    /// Makes the document exist if it does not. Its first edit is saved after this or with it.
+    pub(crate) fn create(&self, state: &mut State, gate: &Arc<Gate>) -> Result<()> {
+        if !state.exists() {
+            let batch = genesis(state.named.as_ref().unwrap_or(&self.doc));
+            let applied = state.document.apply(&[&batch], Effort::Full);
+            applied.map_err(|error| Error::damaged(&self.doc, error))?;
+            self.save(state, batch, gate)?;
+        }
+        Ok(())
+    }
+
+    /// Hands changes to the store. Holding the lock keeps them in the order they were made in.
+    pub(crate) fn save(&self, state: &State, batch: Batch, gate: &Arc<Gate>) -> Result<Receipt> {
+        let (receipt, saving) = Receipt::new(self.engine.clone());
+        self.engine.send(Command::Edit(Edit {
+            doc: self.doc.clone(),
+            generation: state.generation,
+            _charge: gate.charge(batch.size() + EDIT_OVERHEAD),
+            batch,
+            saving,
+        }))?;
+        Ok(receipt)
+    }
+
+    /// A copy to compact, if this load is still the current one. It blocks.
+    pub(crate) fn copy(&self, generation: u64) -> Option<Automerge> {
+        let mut state = self.state.blocking_lock();
+        let batches = self.take_inbox(&mut state)?;
+        self.apply(&mut state, &batches, Effort::Full);
+        let view = state.document.view().ok()?;
+        (state.generation == generation).then(|| view.automerge().clone())
+    }
+}
+
+impl State {
+    /// Why the document cannot be opened as it is, unless it exists.
+    pub(crate) fn absence(&self, doc: &DocRef) -> Option<Error> {
+        (!self.exists()).then(|| Error::absent(doc, self.unreceived.clone()))
+    }
+
+    fn exists(&self) -> bool {
+        (self.document.view()).is_ok_and(|view| !view.automerge().is_empty())
+    }
+}
+
+impl Drop for OpenDoc {
+    fn drop(&mut self) {
+        let (doc, generation) = (self.doc.clone(), lock(&self.inbox).generation);
+        self.engine.tell(move |engine| {
+            engine.docs.remove(&generation);
+            engine.node.release(&doc, generation);
+        });
+    }
+}

@@ -1,0 +1,122 @@
+use std::sync::Arc;
+
+use tidesync_queue::DocKey;
+use tidesync_sync::{Fate, Node, Ticket};
+use tokio::sync::{SetOnce, oneshot};
+
+use crate::{
+    Error, Result,
+    engine::{Command, Handle},
+};
+
+/// The fate of one edit: saved, and then delivered or refused.
+///
+/// Dropping a receipt, or giving up a wait on it, does nothing to the edit.
+#[derive(Debug, Clone)]
+pub struct Receipt {
+    saved: Arc<SetOnce<Result<Ticket>>>,
+    engine: Handle,
+}
+
+impl Receipt {
+    pub(crate) fn new(engine: Handle) -> (Self, Saving) {
+        let saved = Arc::new(SetOnce::new());
+        (
+            Self {
+                saved: saved.clone(),
+                engine,
+            },
+            Saving(saved),
+        )
+    }
+
+    /// Waits until the edit is on this device's disk, with the edits that it was made on.
+    pub async fn saved(&self) -> Result<()> {
+        self.saved.wait().await.clone().map(drop)
+    }
+
+    /// Whether [`saved`](Self::saved) would succeed at once.
+    pub fn is_saved(&self) -> bool {
+        matches!(self.saved.get(), Some(Ok(_)))
+    }
+
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.saved.get()?.clone().err()
+    }
+
+    /// Waits until the edit is on the disk of the first remote that syncs its space. With no
+    /// such remote, it waits until a peer that dialled in has it.
+    ///
+    /// Offline this waits for as long as it takes, so add a timeout where that matters. After
+    /// [`Error::Refused`] it can be called again once the dead letter has been retried.
+    pub async fn delivered(&self) -> Result<()> {
+        self.wait(None).await
+    }
+
+    /// Waits until the edit is on the disk of the remote of this name.
+    pub async fn delivered_to(&self, remote: &str) -> Result<()> {
+        self.wait(Some(remote.to_owned())).await
+    }
+
+    async fn wait(&self, remote: Option<String>) -> Result<()> {
+        let ticket = self.saved.wait().await.clone()?;
+        let (answer, answered) = oneshot::channel();
+        let awaited = Awaited {
+            ticket,
+            remote,
+            answer,
+        };
+        (self.engine).send(Command::Call(Box::new(|engine| {
+            engine.new_receipts.push(awaited)
+        })))?;
+        answered.await.unwrap_or(Err(Error::Closed))
+    }
+}
+
+/// The store thread's end of a receipt. If it is dropped unsettled, the replica has closed.
+#[derive(Debug)]
+pub(crate) struct Saving(Arc<SetOnce<Result<Ticket>>>);
+
+impl Saving {
+    pub(crate) fn settle(self, result: Result<Ticket>) {
+        let _ = self.0.set(result);
+    }
+}
+
+impl Drop for Saving {
+    fn drop(&mut self) {
+        let _ = self.0.set(Err(Error::Closed));
+    }
+}
+
+/// A wait for delivery.
+#[derive(Debug)]
+pub(crate) struct Awaited {
+    ticket: Ticket,
+    remote: Option<String>,
+    answer: oneshot::Sender<Result<()>>,
+}
+
+impl Awaited {
+    pub(crate) fn doc(&self) -> DocKey {
+        self.ticket.doc
+    }
+
+    pub(crate) fn is_wanted(&self) -> bool {
+        !self.answer.is_closed()
+    }
+
+    /// Answers if the fate is known, and otherwise gives the wait back.
+    pub(crate) fn check(self, node: &Node) -> Option<Self> {
+        let result = match node.fate(&self.ticket, self.remote.as_deref()) {
+            Ok(Fate::Pending) => return self.is_wanted().then_some(self),
+            Ok(Fate::Delivered) => Ok(()),
+            Ok(Fate::Refused(reason)) => Err(Error::Refused(reason)),
+            Ok(Fate::Discarded) => Err(Error::Discarded),
+            Ok(Fate::NoRoute) => Err(Error::NoRoute),
+            Err(error) => Err(error.into()),
+        };
+        let _ = self.answer.send(result);
+        None
+    }
+}

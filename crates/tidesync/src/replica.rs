@@ -1,0 +1,248 @@
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    path::Path,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use futures::Stream;
+use tidesync_doc::{DocId, DocRef, Space};
+use tidesync_queue::{Store, StoreError};
+use tidesync_sync::Stored;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout},
+};
+use uuid::Uuid;
+
+use crate::{
+    Config, Doc, Error, Result, Status, blocking,
+    engine::{Command, Engine, Handle},
+    gate::Gate,
+    lock,
+    net::Network,
+    reader,
+    registry::Registry,
+    remote, status,
+};
+
+/// Pipelined edits wait once this much is on its way to the disk.
+const UNSAVED_BYTES_MAX: usize = 16 << 20;
+
+/// A writer that has just been dropped or killed may take a moment to let go of the store.
+const LOCK_WAIT: Duration = Duration::from_millis(300);
+
+/// A store of documents, which may dial remotes, listen for peers, or both. Clones share it.
+///
+/// It works offline, and stops when it is [closed](Self::close) or when it and its documents
+/// and remotes are all dropped.
+#[derive(Debug, Clone)]
+pub struct Replica {
+    pub(crate) shared: Arc<Shared>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) config: Config,
+    pub(crate) engine: Handle,
+    pub(crate) edits: Arc<Gate>,
+    pub(crate) pending_at_most: tokio::sync::Mutex<u64>,
+    pub(crate) network: Network,
+    registry: Mutex<Registry>,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let _ = self.engine.send(Command::Stop(None));
+    }
+}
+
+impl Replica {
+    /// Opens the store in a SQLite file, creating it if need be. It has one writer at a time.
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, Config::default()).await
+    }
+
+    /// Opens a store with other limits and timings than the default ones.
+    pub async fn open_with(path: impl AsRef<Path>, config: Config) -> Result<Self> {
+        let store = open_store(path.as_ref()).await?;
+        let engine = Engine::start(store, config.settings())?;
+        let shared = Arc::new(Shared {
+            network: Network::new(engine.clone(), config.clone()),
+            config,
+            engine,
+            edits: Gate::new(UNSAVED_BYTES_MAX),
+            pending_at_most: u64::MAX.into(),
+            registry: Mutex::new(Registry::new()),
+        });
+        let keep_loaded = shared.config.keep_loaded;
+        tokio::spawn(evict_idle(Arc::downgrade(&shared), keep_loaded));
+        Ok(Self { shared })
+    }
+
+    /// Opens a document, creating it if this replica does not have it. That works offline:
+    /// devices that create the same name get the same document.
+    ///
+    /// `doc` is `name`, `space/name`, an `automerge:` URL or a [`DocRef`].
+    pub async fn doc(&self, doc: impl Display) -> Result<Doc> {
+        self.load(doc.to_string().parse()?, true).await
+    }
+
+    /// Creates a document with a random id and no name.
+    pub async fn create(&self, space: impl Display) -> Result<Doc> {
+        let id = DocId(Uuid::new_v4().into_bytes());
+        self.load(DocRef::new(space.to_string().parse()?, id), true)
+            .await
+    }
+
+    /// Opens a document that exists. If it is not here, the remotes that sync its space are asked.
+    ///
+    /// [`Error::NotFound`] means that all of them said no, and [`Error::CouldNotAsk`] that one
+    /// could not be reached.
+    pub async fn find(&self, doc: impl Display) -> Result<Doc> {
+        let doc: DocRef = doc.to_string().parse()?;
+        remote::ask_for(&self.shared.engine, &doc).await?;
+        self.load(doc, false).await
+    }
+
+    async fn load(&self, doc: DocRef, create: bool) -> Result<Doc> {
+        let shared = &self.shared;
+        let open = lock(&shared.registry).get(&doc, &shared.engine);
+        let mut state = open.current().await?;
+        if doc.name().is_some() {
+            state.named = Some(doc.clone());
+        }
+        match state.absence(&doc) {
+            None => {}
+            Some(Error::NotFound(_)) if create => open.create(&mut state, &shared.edits)?,
+            Some(error) => return Err(error),
+        }
+        Ok(Doc {
+            name: state.named.clone().unwrap_or(doc),
+            open,
+            replica: self.clone(),
+        })
+    }
+
+    /// Whether this replica has a document. It loads nothing and asks no one.
+    pub async fn contains(&self, doc: impl Display) -> Result<bool> {
+        let doc: DocRef = doc.to_string().parse()?;
+        (self.shared.engine)
+            .read(move |store| Stored::exists(store, &doc))
+            .await
+    }
+
+    /// The documents of a space, by name. It loads none of them.
+    pub async fn list(&self, space: impl Display) -> Result<Vec<DocRef>> {
+        let space: Space = space.to_string().parse()?;
+        (self.shared.engine)
+            .read(move |store| reader::list(store, Some(&space)))
+            .await
+    }
+
+    /// How many edits are pending in each space, by its name.
+    pub async fn pending_by_space(&self) -> Result<BTreeMap<String, u64>> {
+        self.shared.engine.read(status::pending_by_space).await
+    }
+
+    /// How many documents are in memory.
+    pub fn loaded_documents(&self) -> usize {
+        lock(&self.shared.registry).count_loaded()
+    }
+
+    /// The status, with every edit that was made before the call.
+    pub async fn status(&self) -> Result<Status> {
+        let status = |engine: &mut Engine| Ok(Some(Status::of_engine(engine)?));
+        self.shared.engine.wait(status).await
+    }
+
+    /// The status now, and again whenever it changes. States that pass quickly may be skipped.
+    /// It ends when the replica does.
+    pub fn watch_status(&self) -> impl Stream<Item = Status> + Send + Unpin + use<> {
+        self.watch(Status::of_engine)
+    }
+
+    pub(crate) fn watch<T: Clone + PartialEq + Send + 'static>(
+        &self,
+        read: fn(&Engine) -> Result<T, StoreError>,
+    ) -> impl Stream<Item = T> + Send + Unpin + use<T> {
+        let engine = self.shared.engine.clone();
+        let mut changes = engine.changes();
+        changes.mark_changed();
+        let start = (engine, changes, None, Instant::now());
+        Box::pin(futures::stream::unfold(
+            start,
+            move |(engine, mut changes, last, mut rested)| async move {
+                loop {
+                    tokio::time::sleep_until(rested).await;
+                    changes.changed().await.ok()?;
+                    let timed = engine.wait(move |engine| {
+                        let began = Instant::now();
+                        Ok(Some((read(engine).ok(), began.elapsed())))
+                    });
+                    let (value, cost) = timed.await.ok()?;
+                    // A watcher takes at most a twentieth of the store thread's time.
+                    rested = Instant::now() + cost * 20;
+                    if let Some(value) = value.filter(|value| last.as_ref() != Some(value)) {
+                        return Some((value.clone(), (engine, changes, Some(value), rested)));
+                    }
+                }
+            },
+        ))
+    }
+
+    /// Waits until every edit made before the call is on disk or has failed. Receipts tell which.
+    pub async fn flush(&self) -> Result<()> {
+        self.shared.engine.write(|_| Ok(())).await
+    }
+
+    /// Does now the compaction that waits for a quiet moment, and gives freed room back to the
+    /// file system. It is never needed: this happens by itself, and on closing.
+    pub async fn compact(&self) -> Result<()> {
+        (self.shared.engine)
+            .wait(|engine| Ok(engine.node.settle().then_some(())))
+            .await
+    }
+
+    /// Saves every edit, tries until the deadline to deliver the outbox and to compact, and
+    /// closes the store. The last status tells what is left for the next run.
+    pub async fn close(&self, deadline: Duration) -> Result<Status> {
+        let shared = &self.shared;
+        shared.network.control(|controls| controls.nudges += 1);
+        let finish = async {
+            shared.engine.wait(remote::drained).await?;
+            self.compact().await
+        };
+        // What does not finish in time is still in the store.
+        let _ = timeout(deadline, finish).await;
+        let status = self.status().await;
+        shared.network.stop().await;
+        let (stopped, has_stopped) = oneshot::channel();
+        shared.engine.send(Command::Stop(Some(stopped)))?;
+        let _ = has_stopped.await;
+        status
+    }
+}
+
+async fn open_store(path: &Path) -> Result<Store> {
+    let give_up = Instant::now() + LOCK_WAIT;
+    let (high, low) = Uuid::new_v4().as_u64_pair();
+    loop {
+        let path = path.to_owned();
+        match blocking(move || Store::open(&path, high ^ low)).await? {
+            Err(StoreError::InUse(_)) if Instant::now() < give_up => sleep(LOCK_WAIT / 30).await,
+            other => return Ok(other?),
+        }
+    }
+}
+
+async fn evict_idle(shared: Weak<Shared>, keep_loaded: Duration) {
+    loop {
+        sleep((keep_loaded / 2).max(Duration::from_millis(10))).await;
+        let Some(shared) = shared.upgrade() else {
+            return;
+        };
+        lock(&shared.registry).evict(keep_loaded);
+    }
+}

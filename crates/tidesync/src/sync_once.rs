@@ -1,0 +1,132 @@
+//! One bounded round of syncing, for a system's scheduler of background jobs.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    Dial, Replica, Result,
+    net::{Network, Target},
+    remote::{Verdict, verdict},
+};
+
+/// How much [`Replica::sync_once`] may do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SyncLimits {
+    /// How long it may take, retries included. Default: 60 s.
+    pub deadline: Duration,
+    /// How many entries it may send. Default: no bound.
+    pub batches_max: Option<u64>,
+}
+
+impl Default for SyncLimits {
+    fn default() -> Self {
+        Self {
+            deadline: Duration::from_secs(60),
+            batches_max: None,
+        }
+    }
+}
+
+/// What a scheduler should do after [`Replica::sync_once`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SyncOutcome {
+    /// Nothing is pending or dead in the spaces, and this replica has caught up.
+    Done,
+    /// Work is left, which another round may finish.
+    RetryAfter {
+        /// The least time to wait.
+        wait: Duration,
+        /// Why this round did not finish.
+        reason: String,
+    },
+    /// Another round will not help, for this reason.
+    NeedsAttention(String),
+}
+
+/// Ends the round's connection however the round ends, and restores the one that it replaced.
+struct Round<'a> {
+    network: &'a Network,
+    name: String,
+    task: u64,
+    replaced: Option<Target>,
+}
+
+impl Drop for Round<'_> {
+    fn drop(&mut self) {
+        if self.network.stop_task(&self.name, self.task)
+            && let Some(target) = self.replaced.take()
+        {
+            self.network.start(target, u64::MAX);
+        }
+    }
+}
+
+impl Replica {
+    /// Connects, pushes the outbox, pulls the spaces and disconnects, without opening documents.
+    /// It retries and heals within the limits.
+    ///
+    /// This is what Android's WorkManager, iOS's BGTaskScheduler or a systemd timer should call.
+    /// It is safe to cancel at any point: all that was acknowledged stays so.
+    pub async fn sync_once(
+        &self,
+        dial: impl Into<Dial>,
+        limits: SyncLimits,
+    ) -> Result<SyncOutcome> {
+        let (shared, target) = (&self.shared, dial.into().check()?);
+        let (name, began) = (target.name.clone(), Instant::now());
+        let (task, replaced) =
+            (shared.network).start(target, limits.batches_max.unwrap_or(u64::MAX));
+        let round = Round {
+            network: &shared.network,
+            name: name.clone(),
+            task,
+            replaced,
+        };
+
+        let finished = shared.engine.wait(move |engine| {
+            let retry = |wait, reason: &str| {
+                let reason = reason.to_owned();
+                Some(SyncOutcome::RetryAfter { wait, reason })
+            };
+            Ok(match verdict(engine, &name)? {
+                Some(Verdict::Synced) => match engine
+                    .node
+                    .store()
+                    .letters()?
+                    .iter()
+                    .find(|l| l.remote.is_none())
+                {
+                    Some(letter) => Some(SyncOutcome::NeedsAttention(letter.reason.clone())),
+                    None => Some(SyncOutcome::Done),
+                },
+                Some(Verdict::Stuck(reason)) => Some(SyncOutcome::NeedsAttention(reason)),
+                Some(Verdict::OutOfBudget) => retry(Duration::ZERO, "the batch budget is used up"),
+                Some(Verdict::Retrying(wait))
+                    if wait > limits.deadline.saturating_sub(began.elapsed()) =>
+                {
+                    retry(
+                        wait,
+                        engine.last_error.as_deref().unwrap_or("the remote is busy"),
+                    )
+                }
+                _ => None,
+            })
+        });
+        if let Ok(outcome) = timeout(limits.deadline, finished).await {
+            return outcome;
+        }
+        let status = self.status().await?;
+        let remote = status.remotes.into_iter().find(|r| r.name == round.name);
+        Ok(match remote.and_then(|remote| remote.last_error) {
+            Some(reason) => SyncOutcome::RetryAfter {
+                wait: shared.config.reconnect.cap,
+                reason,
+            },
+            None => SyncOutcome::RetryAfter {
+                wait: Duration::ZERO,
+                reason: "time ran out".into(),
+            },
+        })
+    }
+}
