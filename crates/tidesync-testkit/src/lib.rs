@@ -1,6 +1,7 @@
 //! What the tests of several tidesync crates share.
 
 pub mod invalid;
+pub mod trace;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -1,0 +1,201 @@
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Parser, Subcommand};
+use tidesync::{Dial, DocRef, Space, Uuid};
+use tracing_subscriber::filter::LevelFilter;
+
+/// Edit Automerge documents offline, and sync them without losing an edit.
+///
+/// A document is written as NAME, SPACE/NAME or its automerge: URL.
+#[derive(Debug, Parser)]
+#[command(name = "tidesync", version)]
+pub(crate) struct Args {
+    /// The store: a SQLite file
+    #[arg(
+        long,
+        global = true,
+        env = "TIDESYNC_DB",
+        default_value = "tidesync.db",
+        value_name = "FILE"
+    )]
+    pub(crate) db: PathBuf,
+
+    /// What to log to standard error: off, error, warn, info, debug or trace
+    #[arg(
+        long,
+        global = true,
+        env = "TIDESYNC_LOG",
+        default_value = "warn",
+        value_name = "LEVEL"
+    )]
+    pub(crate) log: LevelFilter,
+
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Run a relay for every space
+    Serve(Serve),
+    /// Apply standard input to a document, a JSON Patch a line
+    Edit(Edit),
+    /// Print a value as JSON
+    Get {
+        /// The document
+        doc: DocRef,
+        /// A JSON Pointer, such as /items/0; the whole document if left out
+        #[arg(default_value = "", hide_default_value = true)]
+        pointer: String,
+    },
+    /// Print a value as a line of JSON, now and after each change
+    Watch(Watch),
+    /// Push the outbox, pull the spaces and exit
+    Sync(Sync),
+    /// Print how many documents there are, and what is pending or dead
+    Status {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// List documents, one a line
+    Ls {
+        /// Only those of this space
+        #[arg(long)]
+        space: Option<Space>,
+    },
+    /// See the outbox, and deal with dead letters
+    #[command(subcommand)]
+    Queue(Queue),
+    /// Verify the store, and name what is damaged
+    Check,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Serve {
+    /// Where to listen; port 0 picks a free one
+    #[arg(long, default_value = "127.0.0.1:7878", value_name = "ADDR")]
+    pub(crate) listen: String,
+    /// Allow an address beyond loopback: whoever reaches it may read and write everything
+    #[arg(long)]
+    pub(crate) no_auth: bool,
+    /// Let web pages from this origin connect; local ones always may
+    #[arg(long, value_name = "ORIGIN")]
+    pub(crate) allow_origin: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = r#"Each line is one transaction: a JSON Patch (RFC 6902) array, which may also
+splice text, counting Unicode code points, and increment a counter.
+
+  [{"op":"add","path":"/title","value":"Groceries"}]
+  [{"op":"splice","path":"/body","pos":0,"del":0,"text":"milk"}]
+  [{"op":"increment","path":"/views","value":1}]
+
+It prints `saved N` once the first N edits are on disk, and with a remote
+`delivered N`. A bad line stops it; the lines before that one are saved."#
+)]
+pub(crate) struct Edit {
+    /// The document, which is created if need be
+    pub(crate) doc: DocRef,
+    /// Sync the document's space with this ws:// URL, and wait for delivery at the end
+    #[arg(long, value_name = "URL")]
+    pub(crate) remote: Option<String>,
+    #[command(flatten)]
+    pub(crate) name: RemoteName,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Watch {
+    /// The document
+    pub(crate) doc: DocRef,
+    /// A JSON Pointer; the whole document if left out. While nothing is there, it prints null
+    #[arg(default_value = "", hide_default_value = true)]
+    pub(crate) pointer: String,
+    /// Sync the document's space with this ws:// URL
+    #[arg(long, value_name = "URL")]
+    pub(crate) remote: String,
+    #[command(flatten)]
+    pub(crate) name: RemoteName,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Exit codes:
+   0  nothing is pending or dead, and the store has caught up
+  75  not finished: try again later
+   3  needs attention: trying again will not help
+   1  any other failure")]
+pub(crate) struct Sync {
+    /// The remote's ws:// URL
+    pub(crate) url: String,
+    /// A space to sync, in place of `default`; may be repeated
+    #[arg(long)]
+    pub(crate) space: Vec<Space>,
+    /// How long to keep trying
+    #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
+    pub(crate) timeout: Duration,
+    /// Send at most this many batches
+    #[arg(long, value_name = "N")]
+    pub(crate) batches: Option<u64>,
+    /// Stay connected until stopped
+    #[arg(long, conflicts_with_all = ["timeout", "batches"])]
+    pub(crate) follow: bool,
+    #[command(flatten)]
+    pub(crate) name: RemoteName,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct RemoteName {
+    /// The remote's name; progress is kept for each, whatever its URL
+    #[arg(long, default_value = "origin", value_name = "NAME")]
+    pub(crate) remote_name: String,
+}
+
+impl RemoteName {
+    pub(crate) fn dial(&self, url: &str, spaces: &[Space]) -> Dial {
+        Dial::new(url).name(&self.remote_name).spaces(spaces)
+    }
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Queue {
+    /// List dead letters, and then the outbox
+    List {
+        /// Print a JSON object a line
+        #[arg(long)]
+        json: bool,
+        /// List at most this many entries of the outbox
+        #[arg(long, default_value_t = 1000, value_name = "N")]
+        limit: usize,
+    },
+    /// Put dead letters back in the outbox
+    Retry(Letters),
+    /// Write a dead letter's data as an Automerge file
+    Export {
+        /// The letter's key
+        key: Uuid,
+        /// The file to create; standard output if left out
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Give dead letters up, and print the copies that keep the local versions
+    Discard(Letters),
+}
+
+#[derive(Debug, clap::Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Letters {
+    /// The letters' keys
+    #[arg(value_name = "KEY")]
+    pub(crate) keys: Vec<Uuid>,
+    /// Every dead letter
+    #[arg(long)]
+    pub(crate) all: bool,
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let duration =
+        (text.parse().ok()).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or_else(|| "expected a number of seconds, such as 30 or 0.5".into())
+}

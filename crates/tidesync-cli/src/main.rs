@@ -1,0 +1,56 @@
+//! The `tidesync` command: a relay, a client for scripts and a window on a store.
+
+mod args;
+mod edit;
+mod inspect;
+mod queue;
+mod serve;
+mod stop;
+mod sync;
+mod terminal;
+mod watch;
+
+use std::{io, process::ExitCode};
+
+use anyhow::Result;
+use args::{Args, Command};
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    tracing_subscriber::fmt()
+        .with_max_level(args.log)
+        .with_writer(io::stderr)
+        .init();
+    match run(args) {
+        Ok(code) => code,
+        // A reader such as `head` has seen enough.
+        Err(error) if error.is::<terminal::OutputClosed>() => ExitCode::FAILURE,
+        Err(error) => {
+            terminal::note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Args { db, command, .. }: Args) -> Result<ExitCode> {
+    match command {
+        Command::Serve(args) => until_done(serve::run(&db, args)),
+        Command::Edit(args) => until_done(edit::run(&db, args)),
+        Command::Watch(args) => until_done(watch::run(&db, args)),
+        Command::Sync(args) => until_done(sync::run(&db, args)),
+        Command::Queue(command) => until_done(queue::run(&db, command)),
+        Command::Get { doc, pointer } => inspect::get(&db, &doc, &pointer),
+        Command::Status { json } => inspect::status(&db, json),
+        Command::Ls { space } => inspect::list(&db, space.as_ref()),
+        Command::Check => inspect::check(&db),
+    }
+}
+
+fn until_done(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command);
+    // The store is closed, so a compaction that is still running has nowhere to go.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,121 @@
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Write},
+    path::Path,
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tidesync::{EntryState, Reader, Replica, Uuid};
+
+use crate::{
+    args::{Letters, Queue},
+    stop, terminal,
+};
+
+const COLUMNS: [&str; 7] = [
+    "key", "state", "doc", "remote", "edits", "attempts", "reason",
+];
+
+pub(crate) async fn run(db: &Path, command: Queue) -> Result<ExitCode> {
+    // Opening it to read first means that a mistyped path creates no store.
+    let mut reader = Reader::open(db)?;
+    match command {
+        Queue::List { json, limit } => list(&mut reader, json, limit)?,
+        Queue::Export { key, output } => export(&reader.export(key)?, output.as_deref())?,
+        Queue::Retry(letters) => {
+            let keys = keys(reader, letters, true)?;
+            let replica = Replica::open(db).await?;
+            for key in keys {
+                replica.retry(key).await?;
+            }
+            stop::close(&replica).await?;
+        }
+        Queue::Discard(letters) => {
+            let keys = keys(reader, letters, false)?;
+            let replica = Replica::open(db).await?;
+            for key in keys {
+                terminal::print_all(replica.discard(key).await?)?;
+            }
+            stop::close(&replica).await?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn keys(mut reader: Reader, letters: Letters, only_sendable: bool) -> Result<Vec<Uuid>> {
+    let mut keys = letters.keys;
+    if letters.all {
+        let all = reader.dead_letters()?.into_iter();
+        keys.extend(
+            all.filter(|l| l.remote.is_some() || !only_sendable)
+                .map(|l| l.key),
+        );
+    }
+    keys.sort_unstable();
+    keys.dedup();
+    Ok(keys)
+}
+
+fn list(reader: &mut Reader, as_json: bool, limit: usize) -> Result<()> {
+    let entries = reader.outbox(limit.saturating_add(1))?;
+    let mut rows = Vec::new();
+    for letter in reader.dead_letters()? {
+        let entry = entries.iter().find(|entry| entry.key == letter.key);
+        let mut row = json!(letter);
+        (row["state"], row["edits"]) = (json!(EntryState::Dead), json!(entry.map(|e| e.edits)));
+        rows.push(row);
+    }
+    let alive = entries
+        .iter()
+        .take(limit)
+        .filter(|entry| entry.state != EntryState::Dead);
+    rows.extend(alive.map(|entry| json!(entry)));
+    match as_json {
+        true => terminal::print_all(&rows)?,
+        false => terminal::print_all(table(&rows))?,
+    }
+    if entries.len() > limit {
+        terminal::note(format_args!("there is more than the --limit of {limit}"));
+    }
+    Ok(())
+}
+
+fn table(rows: &[Value]) -> Vec<String> {
+    let cell = |value: &Value| match value {
+        Value::Null => "-".to_owned(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let header = (!rows.is_empty()).then(|| COLUMNS.map(str::to_uppercase));
+    let body = rows
+        .iter()
+        .map(|row| COLUMNS.map(|column| cell(&row[column])));
+    let cells: Vec<_> = header.into_iter().chain(body).collect();
+    let width = |column: usize| cells.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<_> = (0..COLUMNS.len())
+        .map(|column| width(column).unwrap_or(0))
+        .collect();
+    let line = |row: &[String; 7]| {
+        let padded = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}  "));
+        padded.collect::<String>().trim_end().to_owned()
+    };
+    cells.iter().map(line).collect()
+}
+
+fn export(bytes: &[u8], output: Option<&Path>) -> Result<()> {
+    let Some(path) = output else {
+        ensure!(
+            !io::stdout().is_terminal(),
+            "the data is binary: name a file with --output"
+        );
+        return terminal::write(bytes);
+    };
+    let written =
+        File::create_new(path).and_then(|mut file| file.write_all(bytes).and(file.sync_all()));
+    written.with_context(|| format!("cannot write {path:?}"))
+}

@@ -1,0 +1,111 @@
+use std::{path::Path, process::ExitCode};
+
+use anyhow::Result;
+use futures::StreamExt;
+use indicatif::ProgressBar;
+use tidesync::{Replica, Space, SyncLimits, SyncOutcome};
+
+use crate::{args::Sync, stop, terminal};
+
+/// `EX_TEMPFAIL`, which schedulers know as "try again".
+const RETRY_LATER: u8 = 75;
+const NEEDS_ATTENTION: u8 = 3;
+
+pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
+    let mut signal = stop::signal()?;
+    let spaces = if args.space.is_empty() {
+        vec![Space::default()]
+    } else {
+        args.space.clone()
+    };
+    let dial = args.name.dial(&args.url, &spaces);
+    let replica = Replica::open(db).await?;
+
+    let code = if args.follow {
+        replica.connect(dial)?;
+        tokio::select! {
+            () = tell_errors(&replica) => {}
+            _ = signal => {}
+        }
+        ExitCode::SUCCESS
+    } else {
+        let limits = SyncLimits {
+            deadline: args.timeout,
+            batches_max: args.batches,
+        };
+        let bar = terminal::progress("{spinner} syncing {wide_bar} {percent}% {msg}");
+        let round = async {
+            let outcome = replica.sync_once(dial, limits).await?;
+            if outcome == SyncOutcome::Done {
+                bar.set_message("compacting");
+                // What was pulled then opens quickly, also for commands that only read.
+                let _ = tokio::time::timeout(args.timeout, replica.compact()).await;
+            }
+            bar.finish_and_clear();
+            conclude(&replica, outcome, &args.space).await
+        };
+        tokio::select! {
+            code = round => code?,
+            () = show_progress(&replica, &bar) => ExitCode::FAILURE,
+            code = &mut signal => code,
+        }
+    };
+    stop::close(&replica).await?;
+    Ok(code)
+}
+
+async fn conclude(replica: &Replica, outcome: SyncOutcome, named: &[Space]) -> Result<ExitCode> {
+    let attention = match outcome {
+        SyncOutcome::RetryAfter { wait, reason } => {
+            let (pending, seconds) = (replica.status().await?.pending, wait.as_secs_f64().ceil());
+            terminal::note(format_args!(
+                "not finished: {reason}; {pending} pending; retry after {seconds} s"
+            ));
+            return Ok(RETRY_LATER.into());
+        }
+        SyncOutcome::NeedsAttention(reason) => Some(format!("{reason}; see `tidesync queue list`")),
+        // Without --space, success is a statement about the whole store.
+        SyncOutcome::Done if named.is_empty() => {
+            let mut pending = replica.pending_by_space().await?;
+            pending.retain(|space, count| *count > 0 && space != Space::default().as_str());
+            (pending.first_key_value()).map(|(space, count)| {
+                format!("{count} pending in the space {space}: sync it with --space {space}")
+            })
+        }
+        SyncOutcome::Done => None,
+    };
+    Ok(attention.map_or(ExitCode::SUCCESS, |reason| {
+        terminal::note(format_args!("needs attention: {reason}"));
+        NEEDS_ATTENTION.into()
+    }))
+}
+
+async fn show_progress(replica: &Replica, bar: &ProgressBar) {
+    if bar.is_hidden() {
+        return std::future::pending().await;
+    }
+    let mut statuses = replica.watch_status();
+    while let Some(status) = statuses.next().await {
+        let left = status.pending
+            + status
+                .remotes
+                .iter()
+                .map(|remote| remote.behind)
+                .sum::<u64>();
+        let total = bar.length().unwrap_or(0).max(left);
+        bar.set_length(total);
+        bar.set_position(total - left);
+        bar.set_message(status.last_error.unwrap_or_default());
+    }
+}
+
+/// Tells of each new failure, for as long as the replica lives.
+pub(crate) async fn tell_errors(replica: &Replica) {
+    let (mut statuses, mut told) = (replica.watch_status(), None);
+    while let Some(status) = statuses.next().await {
+        if status.last_error != told {
+            told = status.last_error;
+            terminal::note(told.as_deref().unwrap_or("connected again"));
+        }
+    }
+}

@@ -1,0 +1,62 @@
+use std::{path::Path, process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use futures::{FutureExt, StreamExt};
+use tidesync::{Doc, DocRef, Error, Replica};
+
+use crate::{args::Watch, stop, terminal};
+
+/// How long a command waits to hear whether a remote has a document that is not here.
+const FIND_TIME: Duration = Duration::from_secs(2);
+
+pub(crate) async fn run(db: &Path, args: Watch) -> Result<ExitCode> {
+    let signal = stop::signal()?;
+    let replica = Replica::open(db).await?;
+    replica.connect(args.name.dial(&args.remote, &[args.doc.space().clone()]))?;
+    let outcome = tokio::select! {
+        failed = print_values(&replica, &args) => failed,
+        () = crate::sync::tell_errors(&replica) => Ok(()),
+        _ = signal => Ok(()),
+    };
+    stop::close(&replica).await?;
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+/// The document, if it is here or a remote sends it promptly.
+pub(crate) async fn find_briefly(replica: &Replica, doc: &DocRef) -> Result<Option<Doc>> {
+    let time = if replica.contains(doc).await? {
+        Duration::MAX
+    } else {
+        FIND_TIME
+    };
+    match tokio::time::timeout(time, replica.find(doc)).await {
+        Ok(Ok(doc)) => Ok(Some(doc)),
+        Ok(Err(Error::NotFound(_) | Error::CouldNotAsk { .. })) | Err(_) => Ok(None),
+        Ok(Err(error)) => Err(error.into()),
+    }
+}
+
+async fn print_values(replica: &Replica, args: &Watch) -> Result<()> {
+    let mut printed = None;
+    let mut print = |json: String| match printed.as_ref() == Some(&json) {
+        true => Ok(()),
+        false => terminal::print(printed.insert(json)),
+    };
+    let doc = match find_briefly(replica, &args.doc).await? {
+        Some(doc) => doc,
+        None => {
+            print("null".into())?;
+            // The status counts documents, so it changes when this one arrives.
+            let mut statuses = replica.watch_status();
+            while statuses.next().await.is_some() && !replica.contains(&args.doc).await? {}
+            replica.find(&args.doc).await?
+        }
+    };
+    let mut changes = doc.changes();
+    loop {
+        print(serde_json::to_string(&doc.get(&args.pointer).await?)?)?;
+        changes.next().await;
+        // One read serves all the changes that have gathered.
+        while let Some(Some(_)) = changes.next().now_or_never() {}
+    }
+}
