@@ -148,23 +148,25 @@ impl Store {
         })
     }
 
-    /// Why some remote's copy of a document could not be stored, if that is so.
+    /// Why a document has never arrived whole, if that is so.
     pub fn why_wanted(&self, space: SpaceKey, id: &[u8; 16]) -> Result<Option<String>> {
-        let sql = "SELECT max(reason) FROM wants WHERE space = ? AND id = ?";
+        let sql = "SELECT max(reason) FROM wants WHERE space = ? AND id = ? AND unusable";
         self.value(sql, params![space, id])
     }
 
-    /// Adds or replaces a want.
-    pub fn put_want(&mut self, remote: RemoteKey, space: SpaceKey, want: &Want) -> Result<()> {
-        let values = params![space, want.id, remote, want.reason];
-        self.write("REPLACE INTO wants VALUES (?, ?, ?, ?)", values)
+    /// Adds a want, or adds to what is known of one. `unusable` says that what is here of the
+    /// document has never been all of it.
+    pub fn put_want(
+        &mut self,
+        remote: RemoteKey,
+        space: SpaceKey,
+        want: &Want,
+        unusable: bool,
+    ) -> Result<()> {
+        let sql = "INSERT INTO wants VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT
+                   DO UPDATE SET reason = coalesce(?4, reason), unusable = unusable OR ?5";
+        self.write(sql, params![space, want.id, remote, want.reason, unusable])
             .map(drop)
-    }
-
-    /// Adds a want, unless there is one.
-    pub fn ensure_want(&mut self, remote: RemoteKey, space: SpaceKey, id: &[u8; 16]) -> Result<()> {
-        let sql = "INSERT OR IGNORE INTO wants VALUES (?, ?, ?, NULL)";
-        self.write(sql, params![space, id, remote]).map(drop)
     }
 
     /// Records that a document is no longer wanted.

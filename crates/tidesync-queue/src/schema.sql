@@ -92,6 +92,7 @@ CREATE TABLE wants (
     id     BLOB NOT NULL,
     remote INTEGER NOT NULL,
     reason TEXT,
+    unusable INTEGER NOT NULL,  -- what is here of it, if anything, has never been all of it
     PRIMARY KEY (space, id, remote)
 ) STRICT, WITHOUT ROWID;
 

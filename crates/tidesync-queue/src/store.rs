@@ -36,10 +36,15 @@ impl Store {
         &self.connection
     }
 
+    /// Whether anything has been written since the last commit.
+    pub fn is_writing(&self) -> bool {
+        !self.connection.is_autocommit()
+    }
+
     /// Flushes all that was written since the last commit. After an error the writes may or may
     /// not be found when the store is next opened, but never in part.
     pub fn commit(&mut self) -> Result<()> {
-        if !self.connection.is_autocommit() {
+        if self.is_writing() {
             self.connection.prepare_cached("COMMIT")?.execute([])?;
         }
         Ok(())
@@ -80,7 +85,7 @@ impl Store {
     }
 
     pub(crate) fn begin(&mut self) -> Result<()> {
-        if self.connection.is_autocommit() {
+        if !self.is_writing() {
             // A deferred transaction fails at once if another process has written meanwhile.
             self.connection
                 .prepare_cached("BEGIN IMMEDIATE")?

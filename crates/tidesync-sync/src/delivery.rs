@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use tidesync_doc::{DocId, Space};
-use tidesync_queue::{DocKey, Lane, LaneState, Letter, Link, Pos, RemoteKey, Result, SpaceKey};
+use tidesync_queue::{
+    DocKey, Lane, LaneState, Letter, Link, Pos, Record, RemoteKey, Result, SpaceKey,
+};
 
 use crate::{Event, ledger::Ledger};
 
@@ -162,6 +164,19 @@ impl Ledger {
         }
         let position = |remote| self.store.delivered_pos(remote, space, doc);
         (remotes.into_iter().map(position)).try_fold(Pos::MAX, |least, pos| Ok(least.min(pos?)))
+    }
+
+    /// Edits are about to move to a later record. If peers have reported them, they must not
+    /// count as pending again just because no report has reached that record.
+    pub(crate) fn keep_reported(&mut self, space: SpaceKey, to: &Record) -> Result<()> {
+        const PEERS: RemoteKey = RemoteKey::PEERS;
+        if self.store.delivered_pos(PEERS, space, to.doc)? < to.pos
+            && self.store.delivered_edits(PEERS, space, to.doc)? >= to.edits_through
+        {
+            self.store
+                .put_lane(PEERS, &Lane::new(space, to.doc, to.pos))?;
+        }
+        Ok(())
     }
 
     /// Puts a dead letter back in the outbox, with all of its attempts.

@@ -47,7 +47,7 @@ pub struct Opened {
     pub actor: [u8; 16],
     /// Its bytes, or `None` if it does not exist.
     pub stored: Option<Stored>,
-    /// Why a remote's copy could not be stored, if that is so.
+    /// Why it has never arrived whole, if that is so.
     pub unreceived: Option<String>,
 }
 
@@ -176,11 +176,14 @@ impl Node {
             .inspect_err(|error| self.failure = Some(error.clone()))
     }
 
-    /// Reads a document between turns, and from then on tells of changes to it. An earlier load
-    /// becomes void. Gives `None` while the document is being rebuilt: ask again after a turn.
+    /// Reads a document, and from then on tells of changes to it. An earlier load becomes void.
+    /// Gives `None` while the document is being rebuilt or the turn has failed: ask after it.
     pub fn open(&mut self, doc: &DocRef) -> Result<Option<Opened>> {
+        if self.staged.values().any(|staged| staged.doc == *doc) {
+            let _ = self.write(|_, _| Ok(()));
+        }
         let ledger = &mut self.ledger;
-        if ledger.upkeep.is_rebuilding(doc) {
+        if self.failure.is_some() || ledger.upkeep.is_rebuilding(doc) {
             return Ok(None);
         }
         let found = ledger.index(doc)?.map(|index| (index.space, index.key));
@@ -197,6 +200,9 @@ impl Node {
         };
         ledger.generations = opened.generation;
         ledger.open.insert(doc.clone(), opened.generation);
+        if ledger.store.is_writing() {
+            ledger.turn.exposed.insert(opened.generation, doc.clone());
+        }
         ledger.consider_upkeep(doc)?;
         Ok(Some(opened))
     }
@@ -376,6 +382,9 @@ impl Node {
             match ledger.finish(done) {
                 Err(StoreError::Damaged) => ledger.mark_damaged(&doc),
                 other => other?,
+            }
+            if let Ok(Some(index)) = ledger.index(&doc) {
+                index.awaited |= !waiting.is_empty();
             }
             (waiting.into_iter()).try_for_each(|conn| connections.resume(ledger, conn, &doc))
         });

@@ -89,7 +89,7 @@ impl Doc {
         // From here on nothing waits, so an edit that is made is also handed to the store.
         self.open.create(&mut state, &shared.edits)?;
         let ((), batch) = state.document.edit(shared.config.change_bytes_max, edit)?;
-        let receipt = self.open.save(&state, batch, &shared.edits)?;
+        let receipt = self.open.save(&state, batch, is_pipelined, &shared.edits)?;
         state.unconfirmed = is_pipelined.then(|| receipt.clone());
         self.open.publish(&mut state, Origin::Local);
         Ok(receipt)

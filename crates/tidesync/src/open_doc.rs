@@ -37,8 +37,8 @@ pub(crate) struct State {
     pub(crate) document: Document,
     /// The document as the store names it.
     pub(crate) named: Option<DocRef>,
-    /// Why a remote's copy could not be stored, if the document was absent for that reason.
-    unreceived: Option<String>,
+    /// Why the document had never arrived whole when it was loaded, if that is so.
+    pub(crate) unreceived: Option<String>,
     /// The last pipelined edit, whose failure the next edit must report.
     pub(crate) unconfirmed: Option<Receipt>,
     generation: u64,
@@ -156,8 +156,12 @@ impl OpenDoc {
     }
 
     async fn try_load(self: &Arc<Self>, mut state: Guard) -> Result<(Guard, Result<(), Unsound>)> {
-        let opened = self.open().await?;
-        let is_tiny = opened.stored.as_ref().is_none_or(|stored| stored.is_tiny());
+        // A reload must follow the commit that decides the fate of the edits before it.
+        let opened = self.open(state.generation == 0).await?;
+        let is_small = opened
+            .stored
+            .as_ref()
+            .is_none_or(|stored| stored.is_small());
         let this = self.clone();
         let load = move || {
             let history = opened.stored.unwrap_or_default().unpack();
@@ -169,16 +173,16 @@ impl OpenDoc {
             }
             (state, loaded)
         };
-        if is_tiny {
+        if is_small {
             Ok(load())
         } else {
             blocking(load).await
         }
     }
 
-    async fn open(self: &Arc<Self>) -> Result<Opened> {
+    async fn open(self: &Arc<Self>, at_once: bool) -> Result<Opened> {
         let this = self.clone();
-        let open = self.engine.wait(move |engine| {
+        let open = self.engine.ask(at_once, move |engine| {
             let opened = engine.node.open(&this.doc);
             let Some(opened) = opened.map_err(|error| Error::reading(&this.doc, error))? else {
                 return Ok(None);
@@ -202,19 +206,26 @@ impl OpenDoc {
             let batch = genesis(state.named.as_ref().unwrap_or(&self.doc));
             let applied = state.document.apply(&[&batch], Effort::Full);
             applied.map_err(|error| Error::damaged(&self.doc, error))?;
-            self.save(state, batch, gate)?;
+            self.save(state, batch, true, gate)?;
         }
         Ok(())
     }
 
     /// Hands changes to the store. Holding the lock keeps them in the order they were made in.
-    pub(crate) fn save(&self, state: &State, batch: Batch, gate: &Arc<Gate>) -> Result<Receipt> {
+    pub(crate) fn save(
+        &self,
+        state: &State,
+        batch: Batch,
+        is_pipelined: bool,
+        gate: &Arc<Gate>,
+    ) -> Result<Receipt> {
         let (receipt, saving) = Receipt::new(self.engine.clone());
         self.engine.send(Command::Edit(Edit {
             doc: self.doc.clone(),
             generation: state.generation,
             _charge: gate.charge(batch.size() + EDIT_OVERHEAD),
             batch,
+            is_pipelined,
             saving,
         }))?;
         Ok(receipt)
@@ -231,12 +242,7 @@ impl OpenDoc {
 }
 
 impl State {
-    /// Why the document cannot be opened as it is, unless it exists.
-    pub(crate) fn absence(&self, doc: &DocRef) -> Option<Error> {
-        (!self.exists()).then(|| Error::absent(doc, self.unreceived.clone()))
-    }
-
-    fn exists(&self) -> bool {
+    pub(crate) fn exists(&self) -> bool {
         (self.document.view()).is_ok_and(|view| !view.automerge().is_empty())
     }
 }
@@ -244,9 +250,9 @@ impl State {
 impl Drop for OpenDoc {
     fn drop(&mut self) {
         let (doc, generation) = (self.doc.clone(), lock(&self.inbox).generation);
-        self.engine.tell(move |engine| {
+        let _ = self.engine.send(Command::Aside(Box::new(move |engine| {
             engine.docs.remove(&generation);
             engine.node.release(&doc, generation);
-        });
+        })));
     }
 }

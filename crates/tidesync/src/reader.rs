@@ -50,14 +50,13 @@ impl Reader {
         doc: &DocRef,
         read: impl FnOnce(View<'_>) -> Result<T, DocError>,
     ) -> Result<T> {
-        let stored =
-            self.with(|store| Stored::find(store, doc).map_err(|e| Error::reading(doc, e)))?;
-        let Some(stored) = stored else {
-            return Err(Error::absent(
-                doc,
-                self.with(|store| Stored::why_unreceived(store, doc))?,
-            ));
-        };
+        let stored = self.with(|store| {
+            let stored = Stored::find(store, doc).map_err(|error| Error::reading(doc, error))?;
+            match (stored, Stored::why_unreceived(store, doc)?) {
+                (Some(stored), None) => Ok(stored),
+                (_, unreceived) => Err(Error::absent(doc, unreceived)),
+            }
+        })?;
         let damaged = |error| Error::damaged(doc, error);
         let document = load(stored).map_err(damaged)?;
         Ok(read(document.view().map_err(damaged)?)?)

@@ -113,11 +113,15 @@ impl Replica {
         if doc.name().is_some() {
             state.named = Some(doc.clone());
         }
-        match state.absence(&doc) {
-            None => {}
-            Some(Error::NotFound(_)) if create => open.create(&mut state, &shared.edits)?,
-            Some(error) => return Err(error),
+        if state.unreceived.is_some() {
+            let doc = doc.clone();
+            let ask_again = move |store: &_| Stored::why_unreceived(store, &doc);
+            state.unreceived = shared.engine.read(ask_again).await?;
         }
+        if state.unreceived.is_some() || !create && !state.exists() {
+            return Err(Error::absent(&doc, state.unreceived.clone()));
+        }
+        open.create(&mut state, &shared.edits)?;
         Ok(Doc {
             name: state.named.clone().unwrap_or(doc),
             open,

@@ -94,10 +94,6 @@ impl Document {
         self.doc.as_ref().map(View).ok_or_else(lost)
     }
 
-    pub(super) fn into_automerge(self) -> Result<Automerge, Unsound> {
-        self.doc.ok_or_else(lost)
-    }
-
     /// Turns the gathering of patches on or off. It costs time, so it is off at first.
     pub fn gather_patches(&mut self, on: bool) {
         self.patches = on.then(|| self.take_patches());

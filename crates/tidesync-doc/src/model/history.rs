@@ -1,10 +1,12 @@
-use automerge::{Automerge, ChangeHash, LoadOptions, ReadDoc, TextEncoding};
+use automerge::{Automerge, ChangeHash, LoadOptions, PatchLog, ReadDoc, TextEncoding};
 
-use super::{Document, Unsound, error::guarded};
+use super::{Unsound, document::parse, error::guarded};
 use crate::{Batch, Clock, Hash};
 
 /// Cargo features of Automerge can change its default, so this is always passed.
 const ENCODING: TextEncoding = TextEncoding::UnicodeCodePoint;
+
+const STEP_OPS_MIN: u64 = 4096;
 
 /// A document as it is stored: a snapshot, and the changes since.
 #[derive(Debug, Clone, Default)]
@@ -26,10 +28,24 @@ impl History {
 
     /// One snapshot of it all, proved to load with the same heads.
     pub fn compact(self) -> Result<Vec<u8>, Unsound> {
-        let mut document = Document::default();
-        document.load(&self, [0; 16])?;
+        let mut doc = self.load_snapshot()?;
+        // Applying takes many times a change's size in memory, and each call costs the size of
+        // the document. Steps of a fixed share of it keep both small.
+        let mut headers = self.tail.iter().flat_map(Batch::headers).peekable();
+        while headers.peek().is_some() {
+            guarded(|| {
+                let (mut step, mut room) = (Vec::new(), STEP_OPS_MIN.max(doc.stats().num_ops / 16));
+                while let Some(header) = headers.next_if(|_| room > 0) {
+                    room = room.saturating_sub(header.ops + 1);
+                    step.push(parse(header)?);
+                }
+                (doc.apply_changes_batch_log_patches(step, &mut PatchLog::inactive()))
+                    .map_err(Unsound::new)
+            })?;
+        }
+        drop(headers);
         drop(self);
-        Self::save_proved(document.into_automerge()?)
+        Self::save_proved(doc)
     }
 
     /// Saves a document, and proves that the result loads with the same heads.

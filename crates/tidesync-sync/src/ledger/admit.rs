@@ -117,8 +117,11 @@ impl Ledger {
     }
 
     fn admit_undamaged(&mut self, doc: &DocRef, entry: Entry, source: &Source) -> Result<Outcome> {
-        if self.index(doc)?.is_some_and(|index| index.damaged) {
-            return Err(StoreError::Damaged);
+        if let Some(index) = self.index(doc)? {
+            index.awaited = false;
+            if index.damaged {
+                return Err(StoreError::Damaged);
+            }
         }
         if self.upkeep.is_rebuilding(doc) || self.examine(doc, &entry.suspects)? {
             return Ok(Outcome::Busy);
@@ -162,8 +165,10 @@ impl Ledger {
             Fit::UnknownDependency | Fit::Unconfirmed(_)
                 if index.is_some_and(|i| !i.knows_all()) =>
             {
-                self.upkeep.request(doc, Need::Hashes);
-                return Ok(Outcome::Busy);
+                return match self.learn_all_hashes(doc)? {
+                    true => self.admit_batch(doc, batch, packed, key, source),
+                    false => Ok(Outcome::Busy),
+                };
             }
             Fit::UnknownDependency | Fit::Ahead => return Ok(Outcome::Missing(self.clock(doc)?)),
             Fit::Unconfirmed(change) => return self.settle_fork(doc, change),
@@ -196,6 +201,24 @@ impl Ledger {
         };
         self.append(doc, &addition)?;
         Ok(Outcome::Stored)
+    }
+
+    /// Completes a document's index at once if that is quick, and otherwise asks for a job.
+    fn learn_all_hashes(&mut self, doc: &DocRef) -> Result<bool> {
+        let quick_work = self.settings.compact_work_min;
+        let index = self.existing_index(doc)?;
+        if index.base_work == 0 && index.tail_work <= quick_work {
+            let stored = self.stored(doc)?;
+            if stored.is_small() {
+                let hashes = stored.unpack().and_then(|history| history.hashes());
+                self.indexes
+                    .learn(doc, hashes.map_err(|_| StoreError::Damaged)?.iter());
+                self.existing_index(doc)?.known_after = 0;
+                return Ok(true);
+            }
+        }
+        self.upkeep.request(doc, Need::Hashes);
+        Ok(false)
     }
 
     /// Of two changes with one number, only the real author's can give way without loss.

@@ -1,5 +1,7 @@
 //! What is kept in memory of a document that is not loaded. All of it derives from the store.
 
+use std::num::NonZeroUsize;
+
 use foldhash::HashSet;
 use lru::LruCache;
 use tidesync_doc::{Batch, Budget, Clock, DocRef, Hash};
@@ -9,6 +11,8 @@ use super::{Summary, fingerprint, stored::locate};
 
 /// The fingerprints kept for all documents together, at about 16 bytes each.
 const FINGERPRINTS_MAX: usize = 1 << 20;
+
+const AWAITED_MAX: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 #[derive(Debug)]
 pub(crate) struct Index {
@@ -32,6 +36,8 @@ pub(crate) struct Index {
     pub(crate) small_records: u32,
     /// A job found that the stored bytes cannot be read, so no other is started.
     pub(crate) damaged: bool,
+    /// It holds the result of a job, for an entry that is about to be sent again.
+    pub(crate) awaited: bool,
 }
 
 impl Index {
@@ -50,6 +56,7 @@ impl Index {
             unproved: false,
             small_records: 0,
             damaged: false,
+            awaited: false,
         }
     }
 
@@ -118,6 +125,9 @@ pub(crate) fn is_small(record: &Record, batch_bytes: usize) -> bool {
 #[derive(Debug)]
 pub(crate) struct Indexes {
     cache: LruCache<DocRef, Index>,
+    /// Awaited indexes that the cache had no room for. Without these, documents could take turns
+    /// at evicting each other's results for ever.
+    awaited: LruCache<DocRef, Index>,
     count_max: usize,
     /// At least the fingerprints held, but for those loaded since the last count.
     fingerprints: usize,
@@ -127,16 +137,19 @@ impl Indexes {
     pub(crate) fn new(count_max: usize) -> Self {
         Self {
             cache: LruCache::unbounded(),
+            awaited: LruCache::new(AWAITED_MAX),
             count_max: count_max.max(1),
             fingerprints: 0,
         }
     }
 
     pub(crate) fn get(&mut self, store: &Store, doc: &DocRef) -> Result<Option<&mut Index>> {
-        if !self.cache.contains(doc)
-            && let Some((space, key)) = locate(store, doc)?
-        {
-            self.insert(doc.clone(), Index::load(store, space, key)?);
+        if !self.cache.contains(doc) {
+            if let Some(index) = self.awaited.pop(doc) {
+                self.insert(doc.clone(), index);
+            } else if let Some((space, key)) = locate(store, doc)? {
+                self.insert(doc.clone(), Index::load(store, space, key)?);
+            }
         }
         Ok(self.cache.get_mut(doc))
     }
@@ -144,8 +157,20 @@ impl Indexes {
     pub(crate) fn insert(&mut self, doc: DocRef, index: Index) {
         self.cache.put(doc, index);
         if self.cache.len() > self.count_max {
-            self.cache.pop_lru();
+            self.evict();
         }
+    }
+
+    /// Drops the index that was used longest ago, and gives how many fingerprints it had.
+    fn evict(&mut self) -> usize {
+        let Some((doc, index)) = self.cache.pop_lru() else {
+            return 0;
+        };
+        let fingerprints = index.known.len();
+        if index.awaited {
+            self.awaited.put(doc, index);
+        }
+        fingerprints
     }
 
     /// Notes hashes that a document has, and makes room by dropping other documents' indexes.
@@ -158,11 +183,8 @@ impl Indexes {
         self.fingerprints += index.known.len() - before + 1;
         if self.fingerprints > FINGERPRINTS_MAX {
             self.fingerprints = self.cache.iter().map(|(_, i)| i.known.len()).sum();
-            while self.fingerprints > FINGERPRINTS_MAX / 2
-                && self.cache.len() > 1
-                && let Some((_, dropped)) = self.cache.pop_lru()
-            {
-                self.fingerprints -= dropped.known.len();
+            while self.fingerprints > FINGERPRINTS_MAX / 2 && self.cache.len() > 1 {
+                self.fingerprints -= self.evict();
             }
             // One huge document must not cause a count on every change.
             self.fingerprints = self.fingerprints.min(FINGERPRINTS_MAX / 2);
@@ -171,6 +193,7 @@ impl Indexes {
 
     pub(crate) fn forget(&mut self, doc: &DocRef) {
         self.cache.pop(doc);
+        self.awaited.pop(doc);
     }
 
     pub(crate) fn clear(&mut self) {

@@ -20,7 +20,11 @@ use tidesync_doc::{Batch, DocId, DocRef};
 use tidesync_queue::{DocKey, DocumentRow, Origin, Record, Result, SpaceKey, Store, StoreError};
 use uuid::Uuid;
 
-use crate::{Event, Settings, delivery::Abandoned, upkeep::Upkeep};
+use crate::{
+    Event, Settings,
+    delivery::Abandoned,
+    upkeep::{Need, Upkeep},
+};
 
 /// All that a node's sessions share.
 #[derive(Debug)]
@@ -154,8 +158,12 @@ impl Ledger {
         self.turn.grown.insert(space);
 
         let batch_bytes = self.settings.batch_bytes;
-        self.existing_index(doc)?
-            .add(&record, &summary, batch_bytes);
+        let fold_records = self.settings.fold_records;
+        let index = self.existing_index(doc)?;
+        index.add(&record, &summary, batch_bytes);
+        if index.small_records >= fold_records {
+            self.upkeep.request(doc, Need::Fold);
+        }
         self.indexes.learn(doc, batch.headers().map(|h| h.hash));
         self.consider_upkeep(doc)?;
         Ok(record)

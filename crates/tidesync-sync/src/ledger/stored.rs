@@ -1,11 +1,15 @@
 use tidesync_doc::{Batch, Budget, DocRef, History, Unsound};
 use tidesync_queue::{DocKey, Result, SpaceKey, Store};
 
+const SMALL_COST: u64 = 256;
+
 /// A document's bytes as they are in the store. Reading them is quick, and unpacking is not.
 #[derive(Debug, Clone, Default)]
 pub struct Stored {
     pub(crate) snapshot: Option<Vec<u8>>,
     pub(crate) records: Vec<Vec<u8>>,
+    /// The records' work, with their size counted in.
+    cost: u64,
 }
 
 pub(super) fn locate(store: &Store, doc: &DocRef) -> Result<Option<(SpaceKey, DocKey)>> {
@@ -23,7 +27,7 @@ impl Stored {
         Ok(locate(store, doc)?.is_some())
     }
 
-    /// Why a remote's copy of a document could not be stored, if that is so.
+    /// Why a document has never arrived whole, if that is so.
     pub fn why_unreceived(store: &Store, doc: &DocRef) -> Result<Option<String>> {
         match store.space(doc.space().as_str())? {
             Some(space) => store.why_wanted(space, &doc.id().0),
@@ -43,15 +47,19 @@ impl Stored {
         let covers = snapshot.map_or(0, |snapshot| snapshot.covers);
         let tail = store.records_of(space, doc, covers, u32::MAX)?;
         Ok(Self {
+            cost: tail
+                .iter()
+                .map(|record| record.work + record.size / 256)
+                .sum(),
             snapshot: snapshot.map(|_| store.snapshot_body(doc)).transpose()?,
             records: (tail.iter().map(|record| store.body(space, record.pos)))
                 .collect::<Result<_>>()?,
         })
     }
 
-    /// Whether loading it is quick enough to do on an async task.
-    pub fn is_tiny(&self) -> bool {
-        self.snapshot.is_none() && self.records.iter().map(Vec::len).sum::<usize>() < 1024
+    /// Whether loading it takes well under a millisecond.
+    pub fn is_small(&self) -> bool {
+        self.snapshot.is_none() && self.cost <= SMALL_COST
     }
 
     /// Unpacks the records.

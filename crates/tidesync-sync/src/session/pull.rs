@@ -17,7 +17,7 @@ use super::{
 use crate::{
     ledger::{Ledger, Source},
     timers::Timers,
-    wire::{Channel, Entry, FrameWriter, Message, Outcome},
+    wire::{Channel, Content, Entry, FrameWriter, Message, Outcome},
 };
 
 const FETCHES_MAX: usize = 256;
@@ -115,6 +115,7 @@ impl Pull {
             _ => {}
         }
 
+        let is_unavailable = matches!(entry.content, Content::Unavailable(_));
         let outcome = ledger.admit(&doc, entry, &self.source)?;
         let is_new = !self.wants.contains_key(&slot);
         if outcome == Outcome::Stored {
@@ -132,12 +133,28 @@ impl Pull {
             _ => None,
         };
 
-        let want = self.wants.entry(slot).or_default();
+        let space = stream.feed.space;
+        let unusable = match stream.feed.find(ledger, &doc)? {
+            // All that is here came just ahead of the part that the remote cannot send.
+            Some(key) if is_unavailable => {
+                let first = ledger.store.records_of(space, key, 0, 1)?.pop();
+                let is_edited =
+                    (ledger.store.last_record(key)?).is_some_and(|r| r.edits_through > 0);
+                !is_edited && first.is_some_and(|record| record.origin == self.source.origin)
+            }
+            found => found.is_none(),
+        };
+        let stored = Want {
+            id: slot.1.0,
+            reason,
+        };
+        ledger
+            .store
+            .put_want(self.remote, space, &stored, unusable)?;
+        let (reason, want) = (stored.reason, self.wants.entry(slot).or_default());
         if !is_new && !is_fetched {
-            // A fetch is to come, which covers this entry. Only the store may not know yet.
-            return Ok(ledger
-                .store
-                .ensure_want(self.remote, stream.feed.space, &slot.1.0)?);
+            // A fetch is to come, which covers this entry.
+            return Ok(());
         }
         let wait = if reason.is_some() {
             want.failures += 1;
@@ -158,13 +175,7 @@ impl Pull {
             true => want.again_after = Some(wait),
             false => self.due.set(slot, ledger.now + wait),
         }
-        let want = Want {
-            id: slot.1.0,
-            reason,
-        };
-        Ok(ledger
-            .store
-            .put_want(self.remote, stream.feed.space, &want)?)
+        Ok(())
     }
 
     pub(super) fn fetched(

@@ -46,9 +46,6 @@ impl Ledger {
         };
         let upkeep = &mut self.upkeep;
         upkeep.shrink_at = upkeep.shrink_at.map(|_| now + SHRINK_QUIET);
-        if index.small_records >= self.settings.fold_records {
-            upkeep.request(doc, Need::Fold);
-        }
         let (key, base, tail) = (index.key, index.base_work, index.tail_work);
         if tail < least.max(base / WORTHWHILE_SHARE) {
             upkeep.compactions.cancel(key);
@@ -304,6 +301,9 @@ impl Ledger {
             size: body.map_or(0, |_| sum(|record| record.size)),
             ..*last
         };
+        if merged.edits > 0 {
+            self.keep_reported(space, last)?;
+        }
         self.store.remove(space, last.doc, first.pos, last.pos)?;
         self.store.put(space, &merged, &summary.encode(), body)
     }

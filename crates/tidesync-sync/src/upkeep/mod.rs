@@ -242,7 +242,7 @@ impl Ledger {
         })
     }
 
-    fn stored(&mut self, doc: &DocRef) -> Result<Stored> {
+    pub(crate) fn stored(&mut self, doc: &DocRef) -> Result<Stored> {
         let index = self.existing_index(doc)?;
         let (space, key) = (index.space, index.key);
         Stored::read(&self.store, space, key)

@@ -2,29 +2,43 @@
 //! of life in the middle of a large change.
 
 use bytes::Bytes;
+use lz4_flex::block;
 
 use super::{WireError, frame_bytes_max};
 
 /// The largest WebSocket message of the protocol.
 pub const PIECE_BYTES_MAX: usize = 64 << 10;
 
+/// One keystroke's frame differs from the last in little but a hash, so a frame up to this size
+/// is compressed against the previous such frame.
+const SMALL_BYTES_MAX: usize = 512;
+
 // The first byte of a piece.
 const LAST: u8 = 0;
 const MORE: u8 = 1;
+const SMALL: u8 = 2;
 
 /// The sending half of a connection's framing.
 #[derive(Debug, Default)]
-pub struct Splitter {}
+pub struct Splitter {
+    previous_small: Vec<u8>,
+}
 
 impl Splitter {
     /// The WebSocket messages that carry a frame.
     pub fn split<'a>(&mut self, frame: &'a [u8]) -> impl Iterator<Item = Vec<u8>> + use<'a> {
-        let mut parts = frame.chunks(PIECE_BYTES_MAX - 1).peekable();
-        std::iter::from_fn(move || {
+        let small = (frame.len() <= SMALL_BYTES_MAX).then(|| {
+            let compressed = block::compress_with_dict(frame, &self.previous_small);
+            frame.clone_into(&mut self.previous_small);
+            [&[SMALL], &compressed[..]].concat()
+        });
+        let large = if small.is_some() { &[] } else { frame };
+        let mut parts = large.chunks(PIECE_BYTES_MAX - 1).peekable();
+        small.into_iter().chain(std::iter::from_fn(move || {
             let part = parts.next()?;
             let flag = if parts.peek().is_some() { MORE } else { LAST };
             Some([&[flag], part].concat())
-        })
+        }))
     }
 }
 
@@ -32,6 +46,7 @@ impl Splitter {
 #[derive(Debug)]
 pub struct Joiner {
     partial: Vec<u8>,
+    previous_small: Bytes,
     bytes_max: usize,
 }
 
@@ -40,19 +55,30 @@ impl Joiner {
     pub fn new(change_bytes_max: usize) -> Self {
         Self {
             partial: Vec::new(),
+            previous_small: Bytes::new(),
             bytes_max: frame_bytes_max(change_bytes_max),
         }
     }
 
     /// Takes a WebSocket message, and gives the frame if this completes one.
     pub fn join(&mut self, piece: &[u8]) -> Result<Option<Bytes>, WireError> {
-        let Some((&flag @ (LAST | MORE), part)) = piece.split_first() else {
-            return Err(WireError::Malformed("not a piece of a frame".into()));
-        };
-        if self.partial.len() + part.len() > self.bytes_max {
-            return Err(WireError::TooLarge(self.bytes_max, "bytes"));
+        match piece.split_first() {
+            Some((&SMALL, compressed)) if self.partial.is_empty() => {
+                let frame =
+                    block::decompress_with_dict(compressed, SMALL_BYTES_MAX, &self.previous_small);
+                self.previous_small = frame
+                    .map_err(|error| WireError::Malformed(error.to_string()))?
+                    .into();
+                Ok(Some(self.previous_small.clone()))
+            }
+            Some((&(LAST | MORE), part)) if self.partial.len() + part.len() > self.bytes_max => {
+                Err(WireError::TooLarge(self.bytes_max, "bytes"))
+            }
+            Some((&flag @ (LAST | MORE), part)) => {
+                self.partial.extend_from_slice(part);
+                Ok((flag == LAST).then(|| std::mem::take(&mut self.partial).into()))
+            }
+            _ => Err(WireError::Malformed("not a piece of a frame".into())),
         }
-        self.partial.extend_from_slice(part);
-        Ok((flag == LAST).then(|| std::mem::take(&mut self.partial).into()))
     }
 }

@@ -1,4 +1,7 @@
-use std::sync::mpsc;
+use std::{
+    sync::{Arc, OnceLock, mpsc},
+    thread::Thread,
+};
 
 use tidesync_queue::Store;
 use tidesync_sync::Node;
@@ -17,6 +20,7 @@ pub(crate) struct Handle {
     commands: mpsc::Sender<Command>,
     changes: watch::Receiver<()>,
     runtime: runtime::Handle,
+    thread: Arc<OnceLock<Thread>>,
 }
 
 impl Handle {
@@ -25,7 +29,13 @@ impl Handle {
             commands,
             changes,
             runtime: runtime::Handle::current(),
+            thread: Arc::default(),
         }
+    }
+
+    pub(super) fn running_on(self, thread: Thread) -> Self {
+        self.thread.get_or_init(|| thread);
+        self
     }
 
     pub(crate) fn runtime(&self) -> &runtime::Handle {
@@ -39,7 +49,11 @@ impl Handle {
 
     /// Once the thread has stopped, a command is dropped, which fails whoever waits for it.
     pub(crate) fn send(&self, command: Command) -> Result<()> {
-        self.commands.send(command).map_err(|_| Error::Closed)
+        // Only a pipelined edit leaves a lingering thread asleep.
+        let wakes = !(command.can_wait() && matches!(command, Command::Edit(_)));
+        self.commands.send(command).map_err(|_| Error::Closed)?;
+        self.thread.get().filter(|_| wakes).map(Thread::unpark);
+        Ok(())
     }
 
     /// Runs a step within a turn, and does not wait for it.
@@ -67,14 +81,27 @@ impl Handle {
     }
 
     /// Asks between turns, again and again, until there is an answer.
-    pub(crate) fn wait<T, F>(&self, mut ask: F) -> impl Future<Output = Result<T>> + use<T, F>
+    pub(crate) fn wait<T, F>(&self, ask: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnMut(&mut Engine) -> Result<Option<T>> + Send + 'static,
+    {
+        self.ask(false, ask)
+    }
+
+    /// Like [`wait`](Self::wait), but if `at_once` it first asks within the turn under way.
+    pub(crate) fn ask<T, F>(
+        &self,
+        at_once: bool,
+        mut ask: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F>
     where
         T: Send + 'static,
         F: FnMut(&mut Engine) -> Result<Option<T>> + Send + 'static,
     {
         let (answer, answered) = oneshot::channel();
         let mut answer = Some(answer);
-        let waiter = move |engine: &mut Engine| {
+        let mut waiter = move |engine: &mut Engine| {
             let Some(open) = answer.take().filter(|answer| !answer.is_closed()) else {
                 return true;
             };
@@ -84,8 +111,11 @@ impl Handle {
             }
             answer.is_none()
         };
-        let _ = self.send(Command::Call(Box::new(|engine| {
-            engine.waiters.push(Box::new(waiter));
+        let _ = self.send(Command::Aside(Box::new(move |engine| {
+            if !(at_once && waiter(engine)) {
+                engine.is_hurried = true;
+                engine.waiters.push(Box::new(waiter));
+            }
         })));
         async { answered.await.unwrap_or(Err(Error::Closed)) }
     }

@@ -1,6 +1,6 @@
 //! The thread that owns the store and drives the [`Node`].
 //!
-//! It takes whatever commands have gathered, commits once for all of them with no timer, and
+//! It takes whatever commands have gathered, commits once for all of them, and
 //! then answers. Everything else in this crate talks to it through a [`Handle`].
 
 mod handle;
@@ -30,18 +30,37 @@ use crate::{
 /// Under a steady flood of commands, a turn ends after this long.
 const TURN_TIME_MAX: Duration = Duration::from_millis(2);
 
+const LINGER_TIME: Duration = Duration::from_millis(8);
+
 pub(crate) enum Command {
     Edit(Edit),
     Frame(ConnId, Frame, Charge),
     Call(Box<dyn FnOnce(&mut Engine) + Send>),
+    /// A call that does not wait for the commit.
+    Aside(Box<dyn FnOnce(&mut Engine) + Send>),
     /// Commits what came before, closes the store, and then answers.
-    Stop(Option<oneshot::Sender<()>>),
+    Stop(Stopped),
+}
+
+type Stopped = Option<oneshot::Sender<()>>;
+
+impl Command {
+    fn can_wait(&self) -> bool {
+        matches!(
+            self,
+            Self::Edit(Edit {
+                is_pipelined: true,
+                ..
+            }) | Self::Aside(_)
+        )
+    }
 }
 
 pub(crate) struct Edit {
     pub(crate) doc: DocRef,
     pub(crate) generation: u64,
     pub(crate) batch: Batch,
+    pub(crate) is_pipelined: bool,
     pub(crate) saving: Saving,
     pub(crate) _charge: Charge,
 }
@@ -66,6 +85,8 @@ pub(crate) struct Engine {
     waiters: Vec<Waiter>,
     /// Whether this turn may have changed the status.
     eventful: bool,
+    /// Whether anyone waits for this turn to end.
+    is_hurried: bool,
     changed: watch::Sender<()>,
     handle: Handle,
     clock: Clock,
@@ -103,13 +124,14 @@ impl Engine {
             after_commit: Vec::new(),
             waiters: Vec::new(),
             eventful: false,
+            is_hurried: false,
             changed,
             handle: handle.clone(),
             clock,
         };
         let thread = std::thread::Builder::new().name("tidesync-store".into());
         match thread.spawn(move || engine.run(inbox)) {
-            Ok(_) => Ok(handle),
+            Ok(thread) => Ok(handle.running_on(thread.thread().clone())),
             Err(error) => Err(StoreError::Failed(error.to_string()).into()),
         }
     }
@@ -119,21 +141,17 @@ impl Engine {
     }
 
     fn run(mut self, inbox: mpsc::Receiver<Command>) {
+        let mut was_unhurried = false;
         let stopped = loop {
-            let mut next = match self.node.timeout() {
+            let waiting = inbox.try_recv().ok();
+            let is_flooded = was_unhurried && waiting.is_some();
+            let first = waiting.or_else(|| match self.node.timeout() {
                 Some(due) => inbox.recv_timeout(due.saturating_sub(self.now())).ok(),
                 None => inbox.recv().ok(),
-            };
-            let began = self.now();
-            self.node.set_time(began);
-            self.eventful = next.is_none();
-            let mut stop = None;
-            while let Some(command) = next.take() {
-                stop = self.obey(command);
-                if stop.is_none() && self.now() - began < TURN_TIME_MAX {
-                    next = inbox.try_recv().ok();
-                }
-            }
+            });
+            (self.eventful, self.is_hurried) = (first.is_none(), first.is_none());
+            let stop = self.gather(first, &inbox, is_flooded);
+            was_unhurried = !self.is_hurried && !self.edits.is_empty();
             self.end_turn();
             if let Some(stopped) = stop {
                 break stopped;
@@ -143,7 +161,39 @@ impl Engine {
         stopped.map(|stopped| stopped.send(()));
     }
 
-    fn obey(&mut self, command: Command) -> Option<Option<oneshot::Sender<()>>> {
+    /// Obeys the commands of one turn: those that are waiting.
+    ///
+    /// When pipelined edits come faster than the disk takes them, flushing without pause would
+    /// take a core from whoever makes them. Then, until someone needs an answer, it lingers.
+    fn gather(
+        &mut self,
+        mut next: Option<Command>,
+        inbox: &mpsc::Receiver<Command>,
+        is_flooded: bool,
+    ) -> Option<Stopped> {
+        let began = self.now();
+        self.node.set_time(began);
+        loop {
+            if let Some(stopped) = next.and_then(|command| self.obey(command)) {
+                return Some(stopped);
+            }
+            let limit = if is_flooded && !self.is_hurried {
+                LINGER_TIME
+            } else {
+                TURN_TIME_MAX
+            };
+            let left = limit.checked_sub(self.now() - began)?;
+            next = inbox.try_recv().ok();
+            match next {
+                Some(_) => {}
+                None if limit == LINGER_TIME => std::thread::park_timeout(left),
+                None => return None,
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command) -> Option<Stopped> {
+        self.is_hurried |= !command.can_wait();
         match command {
             Command::Edit(edit) => {
                 self.eventful = true;
@@ -156,7 +206,7 @@ impl Engine {
                 self.eventful = true;
                 self.node.receive(conn, frame);
             }
-            Command::Call(call) => call(self),
+            Command::Call(call) | Command::Aside(call) => call(self),
             Command::Stop(stopped) => {
                 for (conn, _) in self.sockets.drain() {
                     self.node.disconnect(conn);

@@ -1,0 +1,72 @@
+//! Drives the real node and store, for several replicas, on a virtual clock and a virtual network.
+//!
+//! A seed decides everything: the topology, the edits, and every fault. After the faults stop,
+//! the replicas must converge with nothing lost. `SEEDS=17` replays one seed and tells its story, and `SEEDS=0..20000`
+//! runs many.
+
+mod checks;
+mod device;
+mod faults;
+mod link;
+mod story;
+mod world;
+
+use std::{
+    ops::Range,
+    panic::{catch_unwind, set_hook, take_hook},
+    sync::Once,
+};
+
+use world::World;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("SEEDS") else {
+        return 0..300;
+    };
+    let number = |text: &str| text.parse().expect("SEEDS is N or N..M");
+    match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+/// Runs one seed, and gives a digest of every byte that was sent.
+fn simulate(seed: u64) -> u64 {
+    // Automerge panics on the invalid changes that are fed to it, which is expected and caught.
+    static QUIET: Once = Once::new();
+    QUIET.call_once(|| {
+        let usual = take_hook();
+        set_hook(Box::new(move |panic| {
+            if !panic
+                .location()
+                .is_some_and(|at| at.file().contains("automerge"))
+            {
+                usual(panic);
+            }
+        }));
+    });
+    let mut world = World::new(seed);
+    world.suffer();
+    world.recover();
+    world.check_convergence();
+    world.digest()
+}
+
+#[test]
+fn replicas_converge_and_lose_nothing_whatever_goes_wrong() {
+    let fails = |seed: &u64| catch_unwind(|| simulate(*seed)).is_err();
+    let failed = seeds().find(fails);
+    assert!(
+        failed.is_none(),
+        "replay with SEEDS={}",
+        failed.unwrap_or(0)
+    );
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..20 {
+        assert_eq!(simulate(seed), simulate(seed), "seed {seed}");
+    }
+    assert_ne!(simulate(0), simulate(1));
+}

@@ -1,0 +1,310 @@
+//! The replicas, the network between them, and what happens there when nothing goes wrong.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use tidesync_doc::{DocRef, Space};
+use tidesync_sync::{
+    ConnId, Dial, Event, Listen, Review,
+    wire::{Frame, handshake::Hello},
+};
+
+use crate::{
+    device::{Device, Image},
+    link::{CHANGE_BYTES_MAX, Link},
+    story,
+};
+
+const DOCS: [&str; 3] = ["notes", "list", "work/plan"];
+
+pub(crate) struct World {
+    pub(crate) random: Rng,
+    pub(crate) now: Duration,
+    pub(crate) docs: Vec<DocRef>,
+    pub(crate) devices: Vec<Device>,
+    /// Who dials whom.
+    pub(crate) routes: Vec<(usize, usize)>,
+    pub(crate) links: Vec<Link>,
+    pub(crate) backups: BTreeMap<usize, Image>,
+    /// While this holds a generator, listeners fail and refuse entries by it.
+    pub(crate) whims: Arc<Mutex<Option<Rng>>>,
+    /// The edits that were reported saved, and of which some copy has survived.
+    pub(crate) saved: BTreeSet<i64>,
+    /// The load of a document that made each edit. Ids rise with time.
+    pub(crate) authors: BTreeMap<i64, u64>,
+    pub(crate) losses: u32,
+    /// Where a dead letter was discarded.
+    pub(crate) discards: BTreeSet<(usize, usize)>,
+    pub(crate) forgeries: usize,
+    next_conn: u64,
+    digest: DefaultHasher,
+}
+
+pub(crate) fn remote_name(device: usize) -> String {
+    format!("device-{device}")
+}
+
+pub(crate) fn spaces() -> Vec<Space> {
+    vec![Space::default(), "work".parse().unwrap()]
+}
+
+impl World {
+    pub(crate) fn new(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let count = random.usize(2..5);
+        let pairs = (0..count).flat_map(|from| (0..count).map(move |to| (from, to)));
+        let routes = match random.u8(..3) {
+            0 => (1..count).map(|leaf| (leaf, 0)).collect(),
+            1 => (1..count).map(|next| (next, next - 1)).collect(),
+            _ => pairs
+                .filter(|(from, to)| from > to || from < to && random.u8(..4) == 0)
+                .collect(),
+        };
+        let now = Duration::from_secs(1 << 30);
+        let mut world = Self {
+            docs: DOCS[..random.usize(1..4)]
+                .iter()
+                .map(|name| name.parse().unwrap())
+                .collect(),
+            devices: (0..count)
+                .map(|_| Device::boot(&[], now, &mut random))
+                .collect(),
+            whims: Arc::new(Mutex::new(Some(random.fork()))),
+            random,
+            now,
+            routes,
+            links: Vec::new(),
+            backups: BTreeMap::new(),
+            saved: BTreeSet::new(),
+            authors: BTreeMap::new(),
+            losses: 0,
+            discards: BTreeSet::new(),
+            forgeries: 0,
+            next_conn: 0,
+            digest: DefaultHasher::new(),
+        };
+        (0..count).for_each(|device| world.name_remotes(device));
+        world
+    }
+
+    pub(crate) fn digest(&self) -> u64 {
+        self.digest.finish()
+    }
+
+    pub(crate) fn remotes_of(&self, device: usize) -> Vec<usize> {
+        let own = self.routes.iter().filter(|(from, _)| *from == device);
+        own.map(|(_, to)| *to).collect()
+    }
+
+    /// What an app does at start. A cloned store may know remotes that this device has not.
+    pub(crate) fn name_remotes(&mut self, device: usize) {
+        let remotes = self.remotes_of(device);
+        for other in 0..self.devices.len() {
+            let node = &mut self.devices[device].node;
+            match remotes.contains(&other) {
+                true => node.add_remote(&remote_name(other), &spaces()).unwrap(),
+                false => drop(node.remove_remote(&remote_name(other)).unwrap()),
+            }
+        }
+        self.commit(device);
+    }
+
+    /// Ends a device's turn.
+    pub(crate) fn commit(&mut self, index: usize) {
+        self.dispatch(index);
+        let device = &mut self.devices[index];
+        device.node.set_time(self.now + device.skew);
+        let is_saved = device.node.commit().is_ok();
+        let edits = std::mem::take(&mut device.unsaved);
+        if !is_saved || !edits.is_empty() {
+            let edits: Vec<_> = edits
+                .iter()
+                .map(|edit| (edit.doc.name(), edit.id))
+                .collect();
+            story::tell(format_args!("{index}: commits {edits:?}: {is_saved}"));
+        }
+        if is_saved {
+            self.saved.extend(edits.iter().map(|edit| edit.id));
+            device.undelivered.extend(edits);
+        }
+        self.dispatch(index);
+        self.check_receipts(index);
+    }
+
+    pub(crate) fn dispatch(&mut self, index: usize) {
+        for event in self.devices[index].node.take_events() {
+            story::event(index, &event);
+            let device = &mut self.devices[index];
+            match event {
+                Event::Send {
+                    conn,
+                    frame,
+                    flush_token,
+                } => {
+                    frame.hash(&mut self.digest);
+                    if let Some(link) = self.links.iter_mut().find(|link| link.conn == conn) {
+                        link.send(
+                            usize::from(link.ends[1].device == index),
+                            &frame,
+                            flush_token,
+                        );
+                    }
+                }
+                Event::Close { conn, reason } => {
+                    let is_expected =
+                        reason.contains("cannot store") || reason.contains("took over");
+                    assert!(is_expected, "device {index} closed a connection: {reason}");
+                    let link = self.links.iter_mut().find(|link| link.conn == conn);
+                    link.into_iter().for_each(|link| link.is_cut = true);
+                }
+                Event::Changed { generation, batch } => device.apply(generation, &batch),
+                Event::Stale { generation } => device.unload(generation),
+                Event::Run(job) => device.jobs.push(*job),
+                Event::Progress(_) | Event::Trouble { .. } => {}
+            }
+        }
+    }
+
+    pub(crate) fn edit(&mut self, index: usize, doc: usize, count: usize) {
+        let device = &mut self.devices[index];
+        if let Some(generation) = device.open(&self.docs[doc]) {
+            for _ in 0..count {
+                let id = self.authors.len() as i64;
+                self.authors
+                    .insert(id, device.node.store().epoch() ^ generation);
+                device.edit(generation, id, self.losses);
+            }
+        }
+    }
+
+    pub(crate) fn is_connected(&self, (from, to): (usize, usize)) -> bool {
+        let is_its = |link: &Link| (link.ends[0].device, link.ends[1].device) == (from, to);
+        self.links.iter().any(|link| is_its(link) && !link.is_cut)
+    }
+
+    pub(crate) fn connect(&mut self, (from, to): (usize, usize)) {
+        self.next_conn += 1;
+        let (conn, hello) = (ConnId(self.next_conn), Hello::new(CHANGE_BYTES_MAX));
+        let whims = self.whims.clone();
+        let reviewer = move |_: &tidesync_sync::Offer<'_>| match whims
+            .lock()
+            .unwrap()
+            .as_mut()
+            .map(|whim| whim.u8(..40))
+        {
+            Some(0) => Review::Refuse("a whim".into()),
+            Some(1..=3) => Review::Retry {
+                reason: "a whim".into(),
+                after: None,
+            },
+            _ => Review::Accept,
+        };
+        let listen = Listen {
+            spaces: None,
+            reviewer: Some(Arc::new(reviewer)),
+        };
+        let dial = Dial {
+            remote: remote_name(to),
+            spaces: spaces(),
+            entries_max: u64::MAX,
+        };
+        self.links.push(Link::new(conn, from, to));
+        self.devices[to].node.accept(conn, listen, hello);
+        self.devices[from].node.dial(conn, &dial, hello);
+        self.commit(from);
+    }
+
+    /// Carries bytes one way, and gives the receiver, whose turn is then under way.
+    pub(crate) fn carry(&mut self, link: usize, from: usize, bytes: usize) -> usize {
+        let link = &mut self.links[link];
+        let (conn, sender, receiver) = (
+            link.conn,
+            link.ends[from].device,
+            link.ends[1 - from].device,
+        );
+        let (frames, flushed) = link.carry(from, bytes);
+        if let Some(token) = flushed {
+            self.devices[sender].node.flushed(conn, token);
+        }
+        for frame in frames {
+            let frame = Frame::decode(frame, CHANGE_BYTES_MAX).unwrap();
+            self.devices[receiver].node.receive(conn, frame);
+        }
+        receiver
+    }
+
+    /// One end notices that its connection is gone.
+    pub(crate) fn detach(&mut self, index: usize, end: usize) {
+        let link = &mut self.links[index];
+        (link.is_cut, link.ends[end].is_attached) = (true, false);
+        let (conn, device) = (link.conn, link.ends[end].device);
+        if link.ends.iter().all(|end| !end.is_attached) {
+            self.links.remove(index);
+        }
+        self.devices[device].node.disconnect(conn);
+        self.commit(device);
+    }
+
+    /// With no more faults, runs until nothing is left to do.
+    pub(crate) fn recover(&mut self) {
+        story::tell(format_args!("the faults stop"));
+        *self.whims.lock().unwrap() = None;
+        self.devices.iter().for_each(Device::mend);
+        self.settle();
+        // What was discarded but held elsewhere is offered again only behind a new edit.
+        for (device, doc) in self.discards.clone() {
+            self.edit(device, doc, 1);
+            self.commit(device);
+        }
+        self.settle();
+    }
+
+    fn settle(&mut self) {
+        for _ in 0..2000 {
+            if !self.step_in_peace() {
+                let due = |device: &Device| Some(device.node.timeout()? - device.skew);
+                let Some(next) = self.devices.iter().filter_map(due).min() else {
+                    return;
+                };
+                self.now = self.now.max(next);
+            }
+        }
+        panic!("the replicas never came to rest");
+    }
+
+    /// Does all that can be done now, and says whether there may be more.
+    fn step_in_peace(&mut self) -> bool {
+        while let Some(cut) = self.links.iter().position(|link| link.is_cut) {
+            self.detach(cut, usize::from(self.links[cut].ends[1].is_attached));
+        }
+        for route in self.routes.clone() {
+            if !self.is_connected(route) {
+                self.connect(route);
+            }
+        }
+        for (link, from) in (0..self.links.len()).flat_map(|link| [(link, 0), (link, 1)]) {
+            let receiver = self.carry(link, from, usize::MAX);
+            self.commit(receiver);
+        }
+        for index in 0..self.devices.len() {
+            let device = &mut self.devices[index];
+            while !device.jobs.is_empty() {
+                device.run_job(0);
+            }
+            for letter in device.node.store().letters().unwrap() {
+                assert!(
+                    device.node.retry(&letter).unwrap(),
+                    "edits were lost: {letter:?}"
+                );
+            }
+            self.commit(index);
+        }
+        let has_work = |device: &Device| !device.jobs.is_empty();
+        self.devices.iter().any(has_work) || !self.links.iter().all(Link::is_quiet)
+    }
+}

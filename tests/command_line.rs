@@ -1,0 +1,210 @@
+//! The binary, as a script uses it.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::{cli::keystroke, *};
+
+#[tokio::test]
+async fn edit_offline_sync_and_read_elsewhere() {
+    let folder = Folder::new();
+    let line = r#"[{"op":"add","path":"/title","value":"Groceries"},{"op":"splice","path":"/body","pos":0,"del":0,"text":"milk"}]"#;
+    assert!(
+        folder
+            .run_with("a", &["edit", "groceries"], line)
+            .await
+            .ok()
+            .ends_with("saved 1\n")
+    );
+    folder.run("a", &["edit", "empty"]).await.ok();
+    let status = async || folder.run("a", &["status", "--json"]).await.json();
+    assert_eq!(
+        status().await,
+        json!({"documents": 2, "pending": 1, "dead": 0, "parked": 0, "remotes": []})
+    );
+
+    let (_relay, url) = folder.serve("relay").await;
+    for store in ["a", "b"] {
+        assert_eq!(folder.run(store, &["sync", &url]).await.ok(), "");
+    }
+    assert_eq!(status().await["pending"], 0);
+    for store in ["b", "relay"] {
+        assert_eq!(folder.run(store, &["ls"]).await.ok(), "empty\ngroceries\n");
+        let whole = folder.run(store, &["get", "groceries"]).await.json();
+        assert_eq!(whole, json!({"title": "Groceries", "body": "milk"}));
+        assert_eq!(folder.run(store, &["check"]).await.ok(), "ok: 2 checked\n");
+    }
+    folder
+        .run("b", &["get", "other"])
+        .await
+        .fails(1, "no document other");
+    folder
+        .run("b", &["get", "groceries", "/none"])
+        .await
+        .fails(1, "nothing at \"/none\"");
+}
+
+#[tokio::test]
+async fn edit_and_watch_are_live_through_a_relay() {
+    let folder = Folder::new();
+    let (_relay, url) = folder.serve("relay").await;
+    let mut watcher = folder.start("b", &["watch", "work/notes", "/body", "--remote", &url]);
+    assert_eq!(watcher.line().await.unwrap(), "null");
+    let mut editor = folder.start("a", &["edit", "work/notes", "--remote", &url]);
+    for length in 0..3 {
+        editor.write(&keystroke(length)).await;
+        editor.skip_to(&format!("delivered {}", length + 1)).await;
+        assert_eq!(
+            watcher.line().await.unwrap(),
+            format!("{:?}", "x".repeat(length + 1))
+        );
+    }
+    // A device that has never seen the document edits it where it ends.
+    let late = folder
+        .run_with("c", &["edit", "work/notes", "--remote", &url], keystroke(3))
+        .await
+        .ok();
+    assert!(late.contains("saved 1\n") && late.contains("delivered 1\n"));
+    assert_eq!(watcher.line().await.unwrap(), "\"xxxx\"");
+}
+
+#[tokio::test]
+async fn a_bad_line_stops_edit_with_its_number_and_keeps_the_lines_before() {
+    let deep = format!(
+        r#"[{{"op":"add","path":"/a","value":{}}}]"#,
+        "[".repeat(100_000)
+    );
+    for (bad, cause) in [
+        (&b"not json"[..], "not a JSON Patch array"),
+        (
+            br#"{"op":"add","path":"/a","value":1}"#,
+            "expected a sequence",
+        ),
+        (
+            br#"[{"op":"frob\u001b[2J","path":"/a"}]"#,
+            "unknown variant",
+        ),
+        (br#"[{"op":"add","path":"/a"}]"#, "missing field `value`"),
+        (br#"[{"op":"splice","path":"/body","pos":-1}]"#, "-1"),
+        (
+            br#"[{"op":"add","path":"/a","value":[1]},{"op":"splice","path":"/body","pos":9}]"#,
+            "past the end",
+        ),
+        (b"\xff\xfe[\0]\0", "not UTF-8"),
+        (deep.as_bytes(), "recursion limit"),
+    ] {
+        let folder = Folder::new();
+        let input = [
+            keystroke(0).as_bytes(),
+            b"\n",
+            bad,
+            b"\n",
+            keystroke(1).as_bytes(),
+        ]
+        .concat();
+        let ran = folder.run_with("a", &["edit", "notes"], input).await;
+        ran.fails(1, "line 3: ");
+        ran.fails(1, cause);
+        assert!(
+            ran.out.ends_with("saved 1\n") && !ran.err.contains('\x1b'),
+            "{ran:?}"
+        );
+        assert_eq!(
+            folder.run("a", &["get", "notes"]).await.json(),
+            json!({"body": "x"})
+        );
+    }
+}
+
+#[tokio::test]
+async fn edit_takes_lines_as_editors_save_them() {
+    let folder = Folder::new();
+    let input =
+        format!("\u{feff}{}\n  \n{}", keystroke(0), keystroke(1).trim_end()).replace('\n', "\r\n");
+    assert!(
+        folder
+            .run_with("a", &["edit", "notes"], input)
+            .await
+            .ok()
+            .ends_with("saved 2\n")
+    );
+    assert_eq!(
+        folder.run("a", &["get", "notes", "/body"]).await.json(),
+        "xx"
+    );
+}
+
+#[tokio::test]
+async fn commands_that_only_read_create_no_store() {
+    let folder = Folder::new();
+    for args in [
+        &["get", "notes"][..],
+        &["ls"],
+        &["status"],
+        &["check"],
+        &["queue", "list"],
+        &["queue", "retry", "--all"],
+    ] {
+        folder.run("none", args).await.fails(1, "there is no store");
+    }
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn sync_succeeds_only_when_nothing_is_left() {
+    let folder = Folder::new();
+    folder
+        .run_with("a", &["edit", "work/notes"], keystroke(0))
+        .await
+        .ok();
+    let (_port, nowhere) = closed_port();
+    folder
+        .run("a", &["sync", &nowhere, "--timeout", "0.3"])
+        .await
+        .fails(75, "refused");
+    folder
+        .run("a", &["sync", "localhost"])
+        .await
+        .fails(1, "ws://host:port");
+
+    let (_relay, url) = folder.serve("relay").await;
+    folder
+        .run("a", &["sync", &url])
+        .await
+        .fails(3, "--space work");
+    assert_eq!(folder.run("relay", &["ls"]).await.ok(), "");
+    folder
+        .run("a", &["sync", &url, "--space", "work"])
+        .await
+        .ok();
+    assert_eq!(folder.run("relay", &["ls"]).await.ok(), "work/notes\n");
+}
+
+#[tokio::test]
+async fn signals_stop_every_long_command_cleanly() {
+    for (signal, cut_short) in [(Signal::INT, 130), (Signal::TERM, 143)] {
+        let folder = Folder::new();
+        let (mut relay, url) = folder.serve("relay").await;
+        let mut editor = folder.start("a", &["edit", "notes", "--remote", &url]);
+        editor.write(&keystroke(0)).await;
+        editor.skip_to("delivered 1").await;
+        let mut watcher = folder.start("b", &["watch", "notes", "--remote", &url]);
+        watcher.line().await;
+        let mut follower = folder.start("c", &["sync", &url, "--follow"]);
+        eventually(async || folder.run("c", &["ls"]).await.out == "notes\n").await;
+
+        assert_eq!(editor.stop(signal).await, Some(cut_short));
+        for process in [&mut watcher, &mut follower, &mut relay] {
+            assert_eq!(process.stop(signal).await, Some(0));
+        }
+        let names = std::fs::read_dir(folder.path())
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name());
+        assert_eq!(
+            names
+                .filter(|name| name.to_string_lossy().ends_with("-wal"))
+                .count(),
+            0
+        );
+    }
+}

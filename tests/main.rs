@@ -1,0 +1,19 @@
+//! End-to-end tests, with real stores, sockets and processes.
+//!
+//! A test that starts with `s` and a number is that acceptance scenario of `docs/guarantees.md`.
+
+mod bad_input;
+mod command_line;
+mod connections;
+mod containment;
+mod convergence;
+mod crashes;
+mod dead_letters;
+mod documents;
+mod healing;
+mod outbox;
+mod peers;
+mod size;
+mod status;
+mod support;
+mod traces;

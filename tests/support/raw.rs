@@ -1,0 +1,108 @@
+//! A peer that speaks the protocol by hand, and can get it wrong.
+
+use futures::{SinkExt, StreamExt};
+use tidesync::{DocRef, Space, Uuid};
+use tidesync_doc::Batch;
+use tidesync_sync::wire::{
+    Content, Entry, Frame, FrameWriter, Joiner, Message, Outcome, Splitter, Unpacked,
+    handshake::{self, Hello},
+};
+use tokio::net::TcpStream;
+use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, tungstenite::Message as Ws};
+
+use super::soon;
+
+pub(crate) const LIMIT: usize = 64 << 20;
+
+pub(crate) struct RawPeer {
+    pub(crate) socket: WebSocketStream<MaybeTlsStream<TcpStream>>,
+    splitter: Splitter,
+    joiner: Joiner,
+}
+
+impl RawPeer {
+    pub(crate) async fn connect(url: &str) -> Self {
+        Self {
+            socket: tokio_tungstenite::connect_async(url).await.unwrap().0,
+            splitter: Splitter::default(),
+            joiner: Joiner::new(LIMIT),
+        }
+    }
+
+    /// A peer that has shaken hands and subscribed to the default space.
+    pub(crate) async fn subscribed(url: &str) -> Self {
+        let mut peer = Self::connect(url).await;
+        let join = handshake::join("raw", Hello::new(LIMIT));
+        peer.socket.send(Ws::binary(join)).await.unwrap();
+        peer.socket.next().await.unwrap().unwrap();
+        peer.send(&Message::Subscribe {
+            space: Space::default(),
+            peer: Default::default(),
+            pulled: Default::default(),
+        })
+        .await;
+        peer
+    }
+
+    pub(crate) async fn send(&mut self, message: &Message) {
+        self.send_frame(&frame(message)).await;
+    }
+
+    /// Sends what it can, since the other side may close in the middle.
+    pub(crate) async fn send_frame(&mut self, frame: &[u8]) {
+        for piece in self.splitter.split(frame) {
+            if self.socket.send(Ws::binary(piece)).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Offers changes to a document of the default space, until the answer is not "busy".
+    pub(crate) async fn offer(&mut self, doc: &DocRef, batch: &Batch) -> Outcome {
+        let message = Message::Entry(entry(doc, batch));
+        self.send(&message).await;
+        loop {
+            let Ws::Binary(piece) = soon(self.socket.next()).await.unwrap().unwrap() else {
+                continue;
+            };
+            let frame = self.joiner.join(&piece).unwrap();
+            for reply in frame
+                .into_iter()
+                .flat_map(|frame| Frame::decode(frame, LIMIT).unwrap().messages)
+            {
+                match reply {
+                    Message::Answer { outcome, .. } if outcome != Outcome::Busy => return outcome,
+                    Message::Resume { .. } => self.send(&message).await,
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    pub(crate) async fn close_reason(mut self) -> String {
+        loop {
+            if let Ws::Close(close) = soon(self.socket.next()).await.unwrap().unwrap() {
+                return close.unwrap().reason.to_string();
+            }
+        }
+    }
+}
+
+pub(crate) fn entry(doc: &DocRef, batch: &Batch) -> Entry {
+    Entry {
+        channel: 0,
+        id: doc.id(),
+        key: Uuid::new_v4(),
+        restart: true,
+        suspects: Vec::new(),
+        content: Content::Changes,
+        payload: batch.pack().into(),
+        unpacked: Unpacked::Nothing,
+    }
+}
+
+pub(crate) fn frame(message: &Message) -> Vec<u8> {
+    let mut frames = FrameWriter::default();
+    frames.push(message);
+    frames.take().concat()
+}
