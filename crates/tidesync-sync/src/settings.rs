@@ -26,7 +26,7 @@ impl Default for Settings {
         Self {
             retry: RetryPolicy::default(),
             change_bytes_max: 64 << 20,
-            batch_bytes: 1 << 20,
+            batch_bytes: 512 << 10,
             compact_work_min: 512,
             fold_records: 256,
             indexes_max: 2048,

@@ -68,6 +68,22 @@ impl OpenDoc {
         })
     }
 
+    /// Applies changes from elsewhere on this thread, if the document is free and that is quick.
+    /// It saves a keystroke the wait for another thread to wake.
+    pub(crate) fn apply_at_once(&self, batch: &Arc<Batch>) -> bool {
+        let Ok(mut state) = self.state.try_lock() else {
+            return false;
+        };
+        let is_next = {
+            let inbox = lock(&self.inbox);
+            inbox.is_live && inbox.generation == state.generation && inbox.batches.is_empty()
+        };
+        state.document.gather_patches(self.is_listened_to());
+        is_next
+            && self.apply(&mut state, std::slice::from_ref(batch), Effort::Light)
+            && !state.document.is_lost()
+    }
+
     /// Takes changes from elsewhere, or with `None` the news that the loaded copy is void.
     pub(crate) fn deliver(self: Arc<Self>, batch: Option<Arc<Batch>>) {
         let mut inbox = lock(&self.inbox);

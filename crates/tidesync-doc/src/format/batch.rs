@@ -110,6 +110,7 @@ impl Batch {
         within(self.len() as u64 + 1, CHANGES_MAX as u64, "changes")?;
 
         let start = self.chunks.len();
+        self.chunks.reserve(body.len() + 16);
         self.chunks.extend(MAGIC);
         self.chunks.extend([0, 0, 0, 0, CHANGE_CHUNK]);
         self.chunks.bytes(body);

@@ -3,6 +3,7 @@ use automerge::{ActorId, Automerge, Change, ChangeHash, PatchLog, ReadDoc};
 use super::{
     DocError, Editor, History, Patch, Unsound, View,
     draft::Draft,
+    editor::LastText,
     error::guarded,
     replay::{self, Replay},
 };
@@ -35,6 +36,7 @@ pub struct Document {
     doc: Option<Automerge>,
     /// Cleared by a replay that gave another hash, so that a peer cannot cause a reload each time.
     may_replay: bool,
+    last_text: LastText,
     patches: Option<Vec<Patch>>,
 }
 
@@ -59,6 +61,7 @@ impl Default for Document {
         Self {
             doc: None,
             may_replay: true,
+            last_text: None,
             patches: None,
         }
     }
@@ -114,20 +117,24 @@ impl Document {
         edit: impl FnOnce(&mut Editor) -> Result<T, DocError>,
     ) -> Result<(T, Batch), DocError> {
         let doc = self.doc.take().ok_or_else(lost)?;
-        let mut editor = Editor(Draft::begin(doc, self.patches.is_some()));
+        let mut editor = Editor {
+            draft: Draft::begin(doc, self.patches.is_some()),
+            last_text: self.last_text.take(),
+        };
         let result = match edit(&mut editor) {
             Ok(result) => result,
             Err(error) => {
-                self.doc = editor.0.abandon();
+                self.doc = editor.draft.abandon();
                 return Err(error);
             }
         };
-        let (doc, changes, patches) = editor.0.finish()?;
+        let doc = editor.draft.commit()?;
+        let (changes, patches) = editor.draft.take_results();
         if changes.size() > bytes_max {
             let (size, limit) = (changes.size(), bytes_max);
             return Err(DocError::TooLarge { size, limit });
         }
-        self.doc = Some(doc);
+        (self.doc, self.last_text) = (Some(doc), editor.last_text);
         self.patches
             .iter_mut()
             .for_each(|all| all.extend_from_slice(&patches));
@@ -143,6 +150,7 @@ impl Document {
             return Ok(false);
         }
         let mut doc = self.doc.take().ok_or_else(lost)?;
+        self.last_text = None;
         let headers = batches.iter().flat_map(|batch| batch.headers());
         let done = guarded(|| {
             let mut changes = Vec::new();

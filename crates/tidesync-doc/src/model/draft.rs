@@ -80,9 +80,12 @@ impl Draft {
         Ok(self.reading()?.get(ROOT, key)?.map(|(_, id)| id))
     }
 
-    pub(super) fn finish(mut self) -> Result<(Automerge, Batch, Vec<Patch>), DocError> {
-        let doc = self.commit()?;
-        Ok((doc, self.changes, self.patches.unwrap_or_default()))
+    /// The changes and patches of all that has been committed.
+    pub(super) fn take_results(&mut self) -> (Batch, Vec<Patch>) {
+        (
+            std::mem::take(&mut self.changes),
+            self.patches.take().unwrap_or_default(),
+        )
     }
 
     /// The document as it was before, unless a part of the edit is committed already.
@@ -96,7 +99,7 @@ impl Draft {
         self.tx = doc.into_transaction(Some(log), None).ok();
     }
 
-    fn commit(&mut self) -> Result<Automerge, DocError> {
+    pub(super) fn commit(&mut self) -> Result<Automerge, DocError> {
         let (doc, hash, log) = self.tx.take().ok_or_else(lost)?.commit();
         if let Some(hash) = hash {
             self.record(&doc.get_change_by_hash(&hash).ok_or_else(lost)?)?;

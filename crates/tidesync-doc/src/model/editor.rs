@@ -12,7 +12,14 @@ use crate::OPS_MAX;
 /// Paths are JSON Pointers, such as `/items/0/title`. Maps on the way to a path are created if
 /// they are missing. Text positions count Unicode code points.
 #[derive(Debug)]
-pub struct Editor(pub(super) Draft);
+pub struct Editor {
+    pub(super) draft: Draft,
+    pub(super) last_text: LastText,
+}
+
+/// The text that was last spliced, with its path, as long as nothing else has been written.
+/// Looking it up again would add a tenth to every keystroke.
+pub(super) type LastText = Option<(String, ObjId)>;
 
 /// A key of a map or an index of a list, which may not hold anything yet.
 struct Place {
@@ -23,17 +30,17 @@ struct Place {
 impl Editor {
     /// The value at `path`, with this transaction's writes.
     pub fn get(&self, path: &str) -> Result<Option<Value>, DocError> {
-        view::get(self.0.reading()?, path)
+        view::get(self.draft.reading()?, path)
     }
 
     /// The text or string at `path`.
     pub fn text(&self, path: &str) -> Result<String, DocError> {
-        view::text(self.0.reading()?, path)
+        view::text(self.draft.reading()?, path)
     }
 
     /// The entries of the map, the items of the list or the code points of the text at `path`.
     pub fn length(&self, path: &str) -> Result<usize, DocError> {
-        view::length(self.0.reading()?, path)
+        view::length(self.draft.reading()?, path)
     }
 
     /// Sets a map's key or replaces a list's item. The index `-` appends.
@@ -52,7 +59,7 @@ impl Editor {
         self.check_room(value.ops(path.count() + 1)?)?;
         match self.find_or_create(path, Value::List(Vec::new()))? {
             (automerge::Value::Object(ObjType::List), parent) => {
-                let prop = path::list_length(self.0.reading()?, &parent).into();
+                let prop = path::list_length(self.draft.reading()?, &parent).into();
                 self.write_at(Place { parent, prop }, value, true)
             }
             (other, _) => Err(path::mismatch(path, "a list", &other)),
@@ -65,7 +72,7 @@ impl Editor {
         if path.is_root() {
             return self.replace_root(Value::Map(Default::default()));
         }
-        path::find(self.0.reading()?, path)?.ok_or_else(|| path::missing(path))?;
+        path::find(self.draft.reading()?, path)?.ok_or_else(|| path::missing(path))?;
         let place = self.place(path, false)?;
         Ok(self.tx()?.delete(place.parent, place.prop)?)
     }
@@ -85,14 +92,12 @@ impl Editor {
             true => Ok(()),
             false => Err(out_of_range(path, end, length)),
         };
-        let doc = self.0.reading()?;
-        let (existing, start_with) = match path::find(doc, path)? {
-            Some((automerge::Value::Object(ObjType::Text), id)) => (Some(id), String::new()),
-            Some((value, _)) => match value.as_str() {
-                Some(string) => (None, string.to_owned()),
-                None => return Err(path::mismatch(path, "text", &value)),
-            },
-            None => (None, String::new()),
+        let doc = self.draft.reading()?;
+        let (existing, start_with) = match &self.last_text {
+            Some((last_path, id)) if last_path == path.as_str() => {
+                (Some(id.clone()), String::new())
+            }
+            _ => text_at(doc, path)?,
         };
         check_end(match &existing {
             Some(id) => doc.length(id),
@@ -103,9 +108,11 @@ impl Editor {
             Some(id) => id,
             None => self.create(path, Value::Text(start_with))?.1,
         };
-        Ok(self
-            .tx()?
-            .splice_text(id, position, delete as isize, text)?)
+        (self.draft.writing()?).splice_text(&id, position, delete as isize, text)?;
+        if self.last_text.as_ref().is_none_or(|(_, last)| *last != id) {
+            self.last_text = Some((path.to_string(), id));
+        }
+        Ok(())
     }
 
     /// Adds to the counter at `path`, which starts at zero if it is missing.
@@ -123,22 +130,23 @@ impl Editor {
     }
 
     pub(super) fn exists(&self, path: &Pointer) -> Result<bool, DocError> {
-        Ok(path::find(self.0.reading()?, path)?.is_some())
+        Ok(path::find(self.draft.reading()?, path)?.is_some())
     }
 
     fn tx(&mut self) -> Result<&mut OwnedTransaction, DocError> {
-        self.0.writing()
+        self.last_text = None;
+        self.draft.writing()
     }
 
     fn check_room(&self, ops: usize) -> Result<(), DocError> {
-        if self.0.ops().saturating_add(ops as u64) > OPS_MAX {
+        if self.draft.ops().saturating_add(ops as u64) > OPS_MAX {
             return Err(DocError::TooManyOps);
         }
         Ok(())
     }
 
     fn find(&self, path: &Pointer) -> Result<Option<path::Found<'static>>, DocError> {
-        let found = path::find(self.0.reading()?, path)?;
+        let found = path::find(self.draft.reading()?, path)?;
         Ok(found.map(|(value, id)| (value.into_owned(), id)))
     }
 
@@ -161,7 +169,7 @@ impl Editor {
     fn place(&mut self, path: &Pointer, inserting: bool) -> Result<Place, DocError> {
         let (above, token) = path.split_back().ok_or_else(|| path::missing(path))?;
         let (kind, parent) = self.find_or_create(above, Value::Map(Default::default()))?;
-        let doc = self.0.reading()?;
+        let doc = self.draft.reading()?;
         let prop = match (&kind, token.to_index()) {
             (automerge::Value::Object(ObjType::Map), _) => token.decoded().into_owned().into(),
             (automerge::Value::Object(ObjType::List), Ok(Index::Next)) if inserting => {
@@ -197,7 +205,7 @@ impl Editor {
                 found: "another value",
             });
         };
-        let keys: Vec<_> = self.0.reading()?.keys(ROOT).collect();
+        let keys: Vec<_> = self.draft.reading()?.keys(ROOT).collect();
         for key in keys.into_iter().filter(|key| !map.contains_key(key)) {
             self.tx()?.delete(ROOT, key)?;
         }
@@ -218,7 +226,7 @@ impl Editor {
     fn write_at(&mut self, place: Place, value: Value, inserting: bool) -> Result<(), DocError> {
         let Place { parent, prop } = place;
         if let (ObjId::Root, Prop::Map(key), Some(kind)) = (&parent, &prop, container_for(&value))
-            && let Some(id) = self.0.shared_container(key, kind)?
+            && let Some(id) = self.draft.shared_container(key, kind)?
         {
             return self.fill_container(&id, key, value);
         }
@@ -248,6 +256,18 @@ impl Editor {
             _ => {}
         }
         Ok(())
+    }
+}
+
+/// The text at a path, or else what a new text there starts with.
+fn text_at(doc: &impl ReadDoc, path: &Pointer) -> Result<(Option<ObjId>, String), DocError> {
+    match path::find(doc, path)? {
+        Some((automerge::Value::Object(ObjType::Text), id)) => Ok((Some(id), String::new())),
+        Some((value, _)) => match value.as_str() {
+            Some(string) => Ok((None, string.to_owned())),
+            None => Err(path::mismatch(path, "text", &value)),
+        },
+        None => Ok((None, String::new())),
     }
 }
 

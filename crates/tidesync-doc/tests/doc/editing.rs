@@ -34,6 +34,27 @@ fn maps_lists_text_and_counters_are_edited_by_path() {
 }
 
 #[test]
+fn a_splice_follows_its_path_when_the_text_there_is_replaced() {
+    let (mut a, mut b) = (Device::new(1), Device::new(2));
+    let text = |content: &str| Value::Text(content.into());
+    a.edit(|d| {
+        d.push("/notes", text("one"))
+            .and_then(|()| d.splice("/notes/0", 0, 0, "1"))
+    })
+    .unwrap();
+    a.edit(|d| {
+        d.insert("/notes/0", text("two"))
+            .and_then(|()| d.splice("/notes/0", 0, 0, "2"))
+    })
+    .unwrap();
+    b.receive(&a.log);
+    b.edit(|d| d.insert("/notes/0", text("three"))).unwrap();
+    a.receive(&b.log);
+    a.edit(|d| d.splice("/notes/0", 0, 0, "3")).unwrap();
+    assert_eq!(a.json(), json!({"notes": ["3three", "2two", "1one"]}));
+}
+
+#[test]
 fn list_lengths_are_exact() {
     let mut a = Device::new(1);
     for length in 1..40 {

@@ -276,7 +276,8 @@ impl Dialler {
             if stream.state == State::Denied {
                 standing.denied.push(stream.name.clone());
             } else {
-                standing.behind += stream.link.peer.pos.saturating_sub(stream.link.pulled.pos);
+                let behind = stream.link.peer.pos.saturating_sub(stream.link.pulled.pos);
+                standing.behind = standing.behind.saturating_add(behind);
                 all_scanned &= stream.feed.cursor.pos >= ledger.store.end(stream.feed.space)?.pos;
             }
         }

@@ -34,6 +34,7 @@ const CHECKS_MAX: usize = 4096;
 /// What a record takes in the store beside its body.
 const RECORD_OVERHEAD: u64 = 96;
 const RETAINED_BYTES_MIN: u64 = 2048;
+const FREED_BYTES_MIN: u64 = 512;
 
 impl Ledger {
     /// Sets the timers that a document's state calls for.
@@ -181,7 +182,9 @@ impl Ledger {
             records.pop();
         }
         records.retain(|record| record.pos <= limit);
-        if records.iter().all(|record| record.stored_size.is_none()) {
+        // Whoever lacks a deleted record is sent the whole snapshot, which a few bytes are not worth.
+        let freed = records.iter().filter_map(|record| record.stored_size);
+        if freed.map(|size| size + RECORD_OVERHEAD).sum::<u64>() < FREED_BYTES_MIN {
             return Ok(());
         }
         let mut summary = Summary::default();

@@ -16,7 +16,7 @@ const SMALL_UNPACKED_BYTES: usize = 64 << 10;
 /// What a writer fills a frame to, short of the limits above.
 const MESSAGES_TARGET: usize = 512;
 const BYTES_TARGET: usize = 128 << 10;
-const UNPACKED_BYTES_TARGET: u64 = 1 << 20;
+const UNPACKED_BYTES_TARGET: u64 = 256 << 10;
 
 /// Messages that arrived together, with their payloads checked.
 #[derive(Debug)]

@@ -87,6 +87,8 @@ pub(crate) struct Engine {
     eventful: bool,
     /// Whether anyone waits for this turn to end.
     is_hurried: bool,
+    /// Whether this turn has had changes for a loaded document.
+    has_shown: bool,
     changed: watch::Sender<()>,
     handle: Handle,
     clock: Clock,
@@ -125,6 +127,7 @@ impl Engine {
             waiters: Vec::new(),
             eventful: false,
             is_hurried: false,
+            has_shown: false,
             changed,
             handle: handle.clone(),
             clock,
@@ -173,6 +176,7 @@ impl Engine {
     ) -> Option<Stopped> {
         let began = self.now();
         self.node.set_time(began);
+        self.has_shown = false;
         loop {
             if let Some(stopped) = next.and_then(|command| self.obey(command)) {
                 return Some(stopped);
@@ -270,7 +274,11 @@ impl Engine {
                     }
                 }
                 Event::Changed { generation, batch } => {
-                    if let Some(doc) = self.docs.get(&generation).and_then(Weak::upgrade) {
+                    // After a turn's first, changes gather in the inbox and are applied together.
+                    let is_first = !std::mem::replace(&mut self.has_shown, true);
+                    if let Some(doc) = self.docs.get(&generation).and_then(Weak::upgrade)
+                        && !(is_first && doc.apply_at_once(&batch))
+                    {
                         doc.deliver(Some(batch));
                     }
                 }

@@ -26,7 +26,7 @@ use tokio::{
 use crate::{Config, Error, Result, engine::Handle, gate::Gate, lock};
 
 /// Sockets stop reading once this much waits for the store's thread.
-const RECEIVED_BYTES_MAX: usize = 2 << 20;
+const RECEIVED_BYTES_MAX: usize = 1 << 20;
 
 /// How many large frames are unpacked at once.
 const UNPACKERS: usize = 2;

@@ -1,0 +1,112 @@
+//! A folder of stores, and a `tidesync serve` process for them.
+
+use std::{
+    env,
+    io::{BufRead, BufReader, Write},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use tidesync::Replica;
+
+use crate::{scratch::Scratch, usage::Usage};
+
+pub(super) struct Site {
+    pub url: String,
+    binary: PathBuf,
+    folder: PathBuf,
+    relay: Child,
+}
+
+/// Builds `tidesync` with this binary's profile.
+pub(super) fn build_binary() -> Result<PathBuf> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--package", "tidesync-cli"]);
+    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+    ensure!(
+        cargo
+            .current_dir(env!("CARGO_MANIFEST_DIR"))
+            .status()?
+            .success(),
+        "the build failed"
+    );
+    Ok(env::current_exe()?.with_file_name("tidesync"))
+}
+
+pub(super) async fn timed(work: impl Future<Output = Result<()>>) -> Result<Duration> {
+    let began = Instant::now();
+    work.await.map(|()| began.elapsed())
+}
+
+impl Site {
+    pub(super) fn start(binary: &Path, scratch: &Scratch) -> Result<Self> {
+        scratch.write_back()?;
+        Self::serve(binary, scratch.empty_store()?, "relay.db")
+    }
+
+    pub(super) fn with_another_relay(&self) -> Result<Self> {
+        Self::serve(&self.binary, self.folder.clone(), "other-relay.db")
+    }
+
+    fn serve(binary: &Path, folder: PathBuf, store: &str) -> Result<Self> {
+        let mut command = Command::new(binary);
+        command
+            .args(["serve", "--listen", "127.0.0.1:0", "--db"])
+            .arg(folder.join(store));
+        let mut relay = command.stdout(Stdio::piped()).spawn()?;
+        let mut lines = BufReader::new(relay.stdout.take().context("no output")?).lines();
+        let url = lines
+            .next()
+            .context("the relay stopped")??
+            .replace("listening on ", "");
+        Ok(Self {
+            url,
+            binary: binary.to_owned(),
+            folder,
+            relay,
+        })
+    }
+
+    pub(super) fn db(&self, name: &str) -> PathBuf {
+        self.folder.join(format!("{name}.db"))
+    }
+
+    pub(super) async fn open(&self, name: &str) -> Result<Replica> {
+        Ok(Replica::open(self.db(name)).await?)
+    }
+
+    pub(super) fn relay_usage(&self) -> Result<Usage> {
+        Usage::of(self.relay.id())
+    }
+
+    /// Runs a command to its end, and gives its time and output.
+    pub(super) fn command(
+        &self,
+        store: &str,
+        args: &[&str],
+        input: &str,
+    ) -> Result<(Duration, String)> {
+        let began = Instant::now();
+        let mut command = Command::new(&self.binary);
+        command.args(args).arg("--db").arg(self.db(store));
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let mut stdin = child.stdin.take().context("no input")?;
+        let output = std::thread::scope(|scope| {
+            scope.spawn(move || stdin.write_all(input.as_bytes()));
+            child.wait_with_output()
+        })?;
+        ensure!(output.status.success(), "`tidesync {}` failed", args[0]);
+        Ok((began.elapsed(), String::from_utf8(output.stdout)?))
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        let _ = self.relay.kill().and_then(|()| self.relay.wait());
+    }
+}
