@@ -147,7 +147,6 @@ impl Store {
 
     /// The first records of a space after a position.
     pub fn records(&self, space: SpaceKey, after: Pos, limit: u32) -> Result<Vec<Record>> {
-        // A bound LIMIT makes SQLite plan the statement again on every use.
         let sql = select_records!("place > ? AND place <= ? ORDER BY place");
         self.first_records(sql, [space.place(after), space.place(POS_MAX)], limit)
     }

@@ -1,6 +1,6 @@
 use std::{collections::HashMap, fs::File};
 
-use rusqlite::{Connection, OptionalExtension, Params, Row};
+use rusqlite::{Connection, OptionalExtension, Params, Row, config::DbConfig};
 
 use crate::{Mark, Result, SpaceKey};
 
@@ -18,6 +18,8 @@ pub struct Store {
 impl Store {
     pub(crate) fn new(connection: Connection, epoch: u64) -> Self {
         connection.set_prepared_statement_cache_capacity(128);
+        // Without stable plans, SQLite compiles a range query again for each value that is bound.
+        let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true);
         Self {
             connection,
             epoch,

@@ -25,7 +25,7 @@ pub struct Node {
     /// This turn's edits, by generation, gathered into one record for each document.
     staged: BTreeMap<u64, Staged>,
     failure: Option<StoreError>,
-    /// Jobs that could not start, which the next turn finishes.
+    /// Jobs that never started, which the next turn finishes.
     stillborn: Vec<Done>,
 }
 

@@ -111,17 +111,14 @@ impl Ledger {
                 let reason = format!("the receiver's copy of {doc} is damaged");
                 return Ok(Outcome::Retry(reason, None));
             }
-            _ => {}
+            _ => self.indexes.consume(doc),
         }
         outcome
     }
 
     fn admit_undamaged(&mut self, doc: &DocRef, entry: Entry, source: &Source) -> Result<Outcome> {
-        if let Some(index) = self.index(doc)? {
-            index.awaited = false;
-            if index.damaged {
-                return Err(StoreError::Damaged);
-            }
+        if self.index(doc)?.is_some_and(|index| index.damaged) {
+            return Err(StoreError::Damaged);
         }
         if self.upkeep.is_rebuilding(doc) || self.examine(doc, &entry.suspects)? {
             return Ok(Outcome::Busy);

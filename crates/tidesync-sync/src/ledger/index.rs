@@ -191,6 +191,13 @@ impl Indexes {
         }
     }
 
+    /// Says that the entry which waited for a job has had its answer.
+    pub(crate) fn consume(&mut self, doc: &DocRef) {
+        if let Some(index) = self.cache.peek_mut(doc) {
+            index.awaited = false;
+        }
+    }
+
     pub(crate) fn forget(&mut self, doc: &DocRef) {
         self.cache.pop(doc);
         self.awaited.pop(doc);

@@ -157,8 +157,11 @@ impl Ledger {
 
     pub(crate) fn prune_due(&mut self) -> Result<()> {
         while let Some(doc) = self.upkeep.prunes.pop_due(self.upkeep.horizon(self.now)) {
-            let space = self.store.document(doc)?.space;
-            match self.prune(space, doc) {
+            match self
+                .store
+                .document(doc)
+                .and_then(|row| self.prune(row.space, doc))
+            {
                 Err(StoreError::Damaged) => {}
                 other => other?,
             }

@@ -77,6 +77,7 @@ pub(super) enum Product {
     Discarded(Discarded),
     Unreadable(StoreError),
     NoCopy(u64),
+    Nothing,
 }
 
 #[derive(Debug)]

@@ -184,50 +184,43 @@ impl Upkeep {
 
 impl Ledger {
     /// Starts the jobs that are due. They read the store, so this comes after the commit.
-    /// Gives the jobs that could not start, as done.
+    /// Gives the jobs that had nothing to do or could not start, as done.
     pub(crate) fn start_jobs(&mut self) -> Vec<Done> {
-        let mut failed = Vec::new();
-        let mut start = |ledger: &mut Self, doc: DocRef, running, work: Result<Work>| {
-            ledger.upkeep.running.insert(doc.clone(), running);
-            let batch_bytes = ledger.settings.batch_bytes;
-            match work {
-                Ok(work) => {
-                    ledger
-                        .ready
-                        .push(Event::Run(Box::new(Job::new(doc, work, batch_bytes))))
-                }
-                Err(error) => failed.push(Done {
-                    doc,
-                    product: Product::Unreadable(error),
-                }),
-            }
-        };
+        let mut done = Vec::new();
         while let Some(doc) = self.next_compaction() {
-            let work = self.prepare_compaction(&doc);
-            start(self, doc, Running::Compacting, work);
+            let work = self.prepare_compaction(&doc).map(Some);
+            done.extend(self.start(doc, Running::Compacting, work));
         }
         while let Some((doc, need)) = self.upkeep.next_need() {
-            let running = if need.rebuilds() {
-                Running::Rebuilding
-            } else {
-                Running::Urgent
-            };
+            let mut running = Running::Urgent;
             if need.rebuilds() {
+                running = Running::Rebuilding;
                 self.make_stale(&doc);
             }
             let work = self.prepare(&doc, need);
-            start(self, doc, running, work);
+            done.extend(self.start(doc, running, work));
         }
-        failed
+        done
     }
 
-    fn prepare(&mut self, doc: &DocRef, need: Need) -> Result<Work> {
-        Ok(match need {
-            Need::Hashes => {
-                let space = self.existing_index(doc)?.space;
-                Work::Hashes(self.stored(doc)?, self.store.end(space)?.pos)
+    fn start(&mut self, doc: DocRef, running: Running, work: Result<Option<Work>>) -> Option<Done> {
+        self.upkeep.running.insert(doc.clone(), running);
+        let product = match work {
+            Ok(Some(work)) => {
+                let job = Job::new(doc, work, self.settings.batch_bytes);
+                self.ready.push(Event::Run(Box::new(job)));
+                return None;
             }
-            Need::Unpack { saved, key, source } => {
+            Ok(None) => Product::Nothing,
+            Err(error) => Product::Unreadable(error),
+        };
+        Some(Done { doc, product })
+    }
+
+    fn prepare(&mut self, doc: &DocRef, need: Need) -> Result<Option<Work>> {
+        let space = self.index(doc)?.map(|index| index.space);
+        Ok(Some(match (need, space) {
+            (Need::Unpack { saved, key, source }, _) => {
                 let have = self.clock(doc)?;
                 Work::Unpack {
                     saved,
@@ -236,10 +229,18 @@ impl Ledger {
                     source,
                 }
             }
-            Need::Fold => Work::Fold(self.prepare_fold(doc)?),
-            Need::Rebuild(removal) => Work::Rebuild(self.stored(doc)?, removal),
-            Need::Discard(letter) => self.prepare_discard(doc, letter)?,
-        })
+            // The commit that was to create the document failed.
+            (_, None) => return Ok(None),
+            (Need::Hashes, Some(space)) => {
+                Work::Hashes(self.stored(doc)?, self.store.end(space)?.pos)
+            }
+            (Need::Fold, _) => match self.prepare_fold(doc)? {
+                runs if runs.is_empty() => return Ok(None),
+                runs => Work::Fold(runs),
+            },
+            (Need::Rebuild(removal), _) => Work::Rebuild(self.stored(doc)?, removal),
+            (Need::Discard(letter), _) => self.prepare_discard(doc, letter)?,
+        }))
     }
 
     pub(crate) fn stored(&mut self, doc: &DocRef) -> Result<Stored> {
@@ -291,7 +292,7 @@ impl Ledger {
             Product::NoCopy(generation) if self.open.get(&doc) == Some(&generation) => {
                 self.make_stale(&doc);
             }
-            Product::NoCopy(_) => {}
+            Product::NoCopy(_) | Product::Nothing => {}
             Product::Unreadable(StoreError::Damaged) => return Err(StoreError::Damaged),
             Product::Unreadable(error) => {
                 self.trouble(&doc, error.to_string());

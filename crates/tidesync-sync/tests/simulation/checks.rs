@@ -6,7 +6,7 @@ use tidesync_doc::{DocRef, Document, History, Removal, Value};
 use tidesync_queue::{RemoteKey, Store};
 use tidesync_sync::{Fate, Stored, doc_ref};
 
-use crate::{device::Edit, world::World};
+use crate::world::{World, remote_name};
 
 fn history(store: &Store, doc: &DocRef) -> History {
     let stored = Stored::find(store, doc).unwrap().unwrap_or_default();
@@ -48,14 +48,21 @@ impl World {
 
     /// "Delivered" means that the remote's committed store has the edit, now.
     pub(crate) fn check_receipts(&mut self, device: usize) {
-        let remotes = self.remotes_of(device);
+        let progressed = std::mem::take(&mut self.devices[device].progressed);
+        let mut delivered = BTreeMap::new();
         for edit in std::mem::take(&mut self.devices[device].undelivered) {
-            match self.devices[device].node.fate(&edit.ticket, None).unwrap() {
+            let fate = match [None, Some(edit.ticket.doc)]
+                .iter()
+                .any(|doc| progressed.contains(doc))
+            {
+                true => self.devices[device].node.fate(&edit.ticket, None).unwrap(),
+                false => Fate::Pending,
+            };
+            match fate {
                 Fate::Delivered if edit.losses == self.losses => {
-                    assert!(
-                        self.is_elsewhere(&edit, device, &remotes),
-                        "{edit:?} is not delivered"
-                    );
+                    let there = delivered.entry(edit.ticket.doc);
+                    let there = there.or_insert_with(|| self.edits_at_receiver(device, &edit.doc));
+                    assert!(there.contains(&edit.id), "{edit:?} is not delivered");
                 }
                 Fate::Delivered | Fate::Discarded => {}
                 Fate::NoRoute => panic!("{edit:?} has no route"),
@@ -64,17 +71,17 @@ impl World {
         }
     }
 
-    fn is_elsewhere(&self, edit: &Edit, author: usize, remotes: &[usize]) -> bool {
-        let has_it = |device| ids(&load(self.store(device), &edit.doc)).contains(&edit.id);
+    /// What a device's first remote has of a document, or with no remote, what any other has.
+    fn edits_at_receiver(&self, author: usize, doc: &DocRef) -> Vec<i64> {
         let first = self.store(author).remotes().unwrap().into_iter().next();
-        match remotes.iter().find(|r| {
-            first
-                .as_ref()
-                .is_some_and(|f| f.1 == crate::world::remote_name(**r))
-        }) {
-            Some(remote) => has_it(*remote),
-            None => (0..self.devices.len()).any(|device| device != author && has_it(device)),
-        }
+        let receives = |device: &usize| match &first {
+            Some((_, name)) => *name == remote_name(*device),
+            None => *device != author,
+        };
+        let receivers = (0..self.devices.len()).filter(receives);
+        receivers
+            .flat_map(|device| ids(&load(self.store(device), doc)))
+            .collect()
     }
 
     /// The edits in any document of any store, the copies that discarding keeps among them.
@@ -126,13 +133,18 @@ impl World {
             count.and_then(|count| count.as_i64()).unwrap_or(0),
             ids.len() as i64
         );
-        let mut latest = BTreeMap::new();
-        for id in ids {
-            let earlier = latest.insert(self.authors[&id], id);
-            assert!(
-                earlier < Some(id),
-                "edit {id} is there twice or out of order"
-            );
+        assert_eq!(
+            BTreeSet::from_iter(&ids).len(),
+            ids.len(),
+            "an edit is there twice: {ids:?}"
+        );
+        // A redone edit has a new actor, which may break a tie with a concurrent one the other way.
+        if self.forgeries == 0 {
+            let mut latest = BTreeMap::new();
+            for id in ids {
+                let earlier = latest.insert(self.authors[&id], id);
+                assert!(earlier < Some(id), "edit {id} is out of order");
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! One replica: a node on an in-memory SQLite database, and the app on top of it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -12,7 +12,7 @@ use std::{
 use fastrand::Rng;
 use rusqlite::{Connection, MAIN_DB, backup::Backup};
 use tidesync_doc::{Batch, DocRef, Document, Effort, genesis};
-use tidesync_queue::{RetryPolicy, Store};
+use tidesync_queue::{DocKey, RetryPolicy, Store};
 use tidesync_sync::{Job, Node, Settings, Ticket};
 
 use crate::link::CHANGE_BYTES_MAX;
@@ -38,6 +38,8 @@ pub(crate) struct Device {
     pub(crate) jobs: Vec<Job>,
     pub(crate) unsaved: Vec<Edit>,
     pub(crate) undelivered: Vec<Edit>,
+    /// Receipts are looked at only when the node says so, as in a real replica.
+    pub(crate) progressed: BTreeSet<Option<DocKey>>,
     commit_fails: Arc<AtomicBool>,
 }
 
@@ -72,6 +74,7 @@ impl Device {
             jobs: Vec::new(),
             unsaved: Vec::new(),
             undelivered: Vec::new(),
+            progressed: BTreeSet::new(),
             commit_fails,
         }
     }

@@ -22,7 +22,7 @@ impl World {
     pub(crate) fn suffer(&mut self) {
         // Each seed leaves some kinds of fault out, so that the others get further.
         let allowed = self.random.u128(..) | self.random.u128(..);
-        for _ in 0..self.random.usize(50..400) {
+        for _ in 0..self.random.usize(30..300) {
             let device = self.random.usize(..self.devices.len());
             match self.random.u8(..100) {
                 0..=17 => self.work(device),

@@ -55,12 +55,8 @@ fn simulate(seed: u64) -> u64 {
 #[test]
 fn replicas_converge_and_lose_nothing_whatever_goes_wrong() {
     let fails = |seed: &u64| catch_unwind(|| simulate(*seed)).is_err();
-    let failed = seeds().find(fails);
-    assert!(
-        failed.is_none(),
-        "replay with SEEDS={}",
-        failed.unwrap_or(0)
-    );
+    let failed: Vec<_> = seeds().filter(fails).take(5).collect();
+    assert!(failed.is_empty(), "replay with SEEDS= one of {failed:?}");
 }
 
 #[test]

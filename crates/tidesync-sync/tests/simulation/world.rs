@@ -130,6 +130,9 @@ impl World {
         }
         if is_saved {
             self.saved.extend(edits.iter().map(|edit| edit.id));
+            device
+                .progressed
+                .extend(edits.iter().map(|edit| Some(edit.ticket.doc)));
             device.undelivered.extend(edits);
         }
         self.dispatch(index);
@@ -165,7 +168,8 @@ impl World {
                 Event::Changed { generation, batch } => device.apply(generation, &batch),
                 Event::Stale { generation } => device.unload(generation),
                 Event::Run(job) => device.jobs.push(*job),
-                Event::Progress(_) | Event::Trouble { .. } => {}
+                Event::Progress(doc) => drop(device.progressed.insert(doc)),
+                Event::Trouble { .. } => {}
             }
         }
     }
