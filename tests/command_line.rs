@@ -59,6 +59,26 @@ async fn edit_and_watch_are_live_through_a_relay() {
             format!("{:?}", "x".repeat(length + 1))
         );
     }
+    // `delivered` speaks of the remote that is named, though the store has an earlier one.
+    folder
+        .run("d", &["sync", &url, "--space", "work"])
+        .await
+        .ok();
+    let second = [
+        "edit",
+        "work/other",
+        "--remote",
+        &url,
+        "--remote-name",
+        "second",
+    ];
+    assert!(
+        folder
+            .run_with("d", &second, keystroke(0))
+            .await
+            .ok()
+            .contains("delivered 1\n")
+    );
     // A device that has never seen the document edits it where it ends.
     let late = folder
         .run_with("c", &["edit", "work/notes", "--remote", &url], keystroke(3))
@@ -78,16 +98,16 @@ async fn a_bad_line_stops_edit_with_its_number_and_keeps_the_lines_before() {
         (&b"not json"[..], "not a JSON Patch array"),
         (
             br#"{"op":"add","path":"/a","value":1}"#,
-            "expected a sequence",
-        ),
+            "in [ ]"),
+        (br#"[{"op":"splice","path":"/body","pos":0,"del":1,"value":"y"}]"#, "unknown field `value`"),
         (
             br#"[{"op":"frob\u001b[2J","path":"/a"}]"#,
             "unknown variant",
         ),
         (br#"[{"op":"add","path":"/a"}]"#, "missing field `value`"),
-        (br#"[{"op":"splice","path":"/body","pos":-1}]"#, "-1"),
+        (br#"[{"op":"splice","path":"/body","pos":-1,"del":0,"text":""}]"#, "-1"),
         (
-            br#"[{"op":"add","path":"/a","value":[1]},{"op":"splice","path":"/body","pos":9}]"#,
+            br#"[{"op":"add","path":"/a","value":[1]},{"op":"splice","path":"/body","pos":9,"del":0,"text":""}]"#,
             "past the end",
         ),
         (b"\xff\xfe[\0]\0", "not UTF-8"),
@@ -163,9 +183,26 @@ async fn sync_succeeds_only_when_nothing_is_left() {
         .await
         .fails(75, "refused");
     folder
-        .run("a", &["sync", "localhost"])
+        .run("typo", &["sync", "localhost"])
         .await
         .fails(1, "ws://host:port");
+    assert!(!folder.db("typo").exists());
+    let impatient = [
+        "edit",
+        "work/notes",
+        "--remote",
+        &nowhere,
+        "--timeout",
+        "0.1",
+    ];
+    folder
+        .run("a", &impatient)
+        .await
+        .fails(75, "not all delivered");
+    folder
+        .run("created", &impatient)
+        .await
+        .fails(75, "not all delivered");
 
     let (_relay, url) = folder.serve("relay").await;
     folder

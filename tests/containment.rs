@@ -89,6 +89,33 @@ async fn every_kind_of_invalid_change_is_set_aside_and_honest_edits_survive() {
     }
 }
 
+/// Compacting wants a copy of the loaded document, and rebuilding waits for compacting.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_invalid_change_that_arrives_with_a_compaction_due_freezes_nothing() {
+    let folder = Folder::new();
+    let (_relay, url) = folder.relay("relay").await;
+    let a = folder.synced("a", &url).await;
+    let doc = honest_start(&a).await;
+    let mut other = doc.read(|view| Ok(view.automerge().fork())).await.unwrap();
+    other
+        .transact(|tx| (0..2000).try_for_each(|n| tx.put(ROOT, n.to_string(), n)))
+        .unwrap();
+    let changes = [
+        other.get_last_local_change().unwrap(),
+        invalid::change(&other, Flaw::UnknownObject),
+    ];
+    let batch =
+        Batch::from_chunks(&changes.map(|change| change.raw_bytes().to_vec()).concat()).unwrap();
+    RawPeer::subscribed(&url)
+        .await
+        .offer(doc.id(), &batch)
+        .await;
+
+    soon(doc_where(&doc, |json| json["1999"] == 1999)).await;
+    soon(insist(&doc, 1)).await;
+    soon(a.compact()).await.unwrap();
+}
+
 #[tokio::test]
 async fn an_edit_that_cannot_be_redone_is_a_dead_letter_with_its_data() {
     let folder = Folder::new();

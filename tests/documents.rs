@@ -206,6 +206,8 @@ async fn changes_stream_with_their_origin_and_a_slow_listener_is_told() {
             .unwrap();
     }
     assert_eq!(changes.next().await, Some(Change::Reset));
+    close(a).await;
+    assert_eq!(soon(changes.next()).await, None);
 }
 
 #[tokio::test]

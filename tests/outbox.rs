@@ -214,7 +214,8 @@ async fn pausing_and_losing_the_network_hold_the_outbox() {
     let (relay, url) = folder.relay("relay").await;
     let a = folder.open("a").await;
     let remote = a.connect(&url).unwrap();
-    let controls: [(&dyn Fn(), &dyn Fn(), _); 3] = [
+    type Control<'a> = &'a dyn Fn();
+    let controls: [(Control<'_>, Control<'_>, _); 3] = [
         (&|| a.pause(), &|| a.resume(), Connection::Paused),
         (&|| remote.pause(), &|| remote.resume(), Connection::Paused),
         (
@@ -266,6 +267,28 @@ async fn each_remote_has_its_own_progress_and_one_can_be_removed() {
     assert_eq!(
         status_where(&a, |status| status.synced).await.remotes.len(),
         1
+    );
+}
+
+#[tokio::test]
+async fn rounds_that_overlap_each_do_their_own_work() {
+    let folder = Folder::new();
+    let (relay, url) = folder.relay("relay").await;
+    let a = folder.open("a").await;
+    let round = async |space: &str| {
+        push(&a, &format!("{space}/notes"), [1]).await;
+        a.sync_once(Dial::new(&url).spaces([space]), SyncLimits::default())
+            .await
+    };
+    assert_eq!(
+        tokio::join!(round("x"), round("y")),
+        (Ok(SyncOutcome::Done), Ok(SyncOutcome::Done))
+    );
+    assert_eq!(
+        status_where(&relay, |status| status.peers == 0)
+            .await
+            .documents,
+        2
     );
 }
 

@@ -11,7 +11,12 @@ fn chunk(kind: u8, body: &[u8]) -> Vec<u8> {
     let mut hashed = vec![kind];
     leb128::write::unsigned(&mut hashed, body.len() as u64).expect("a Vec has room");
     hashed.extend(body);
-    [&[0x85, 0x6f, 0x4a, 0x83], &Sha256::digest(&hashed)[..4], &hashed].concat()
+    [
+        &[0x85, 0x6f, 0x4a, 0x83],
+        &Sha256::digest(&hashed)[..4],
+        &hashed,
+    ]
+    .concat()
 }
 
 fn check_round_trip(batch: &Batch) {

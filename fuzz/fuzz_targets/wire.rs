@@ -13,7 +13,10 @@ const LIMIT: usize = 1 << 20;
 
 fn encode(frame: &Frame) -> Vec<u8> {
     let mut writer = FrameWriter::default();
-    frame.messages.iter().for_each(|message| writer.push(message));
+    frame
+        .messages
+        .iter()
+        .for_each(|message| writer.push(message));
     writer.take().concat()
 }
 

@@ -102,6 +102,9 @@ pub(crate) struct Edit {
     /// Sync the document's space with this ws:// URL, and wait for delivery at the end
     #[arg(long, value_name = "URL")]
     pub(crate) remote: Option<String>,
+    /// Give up that wait after so long, with exit code 75; the edits stay in the outbox
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, requires = "remote")]
+    pub(crate) timeout: Option<Duration>,
     #[command(flatten)]
     pub(crate) name: RemoteName,
 }
@@ -153,8 +156,10 @@ pub(crate) struct RemoteName {
 }
 
 impl RemoteName {
-    pub(crate) fn dial(&self, url: &str, spaces: &[Space]) -> Dial {
-        Dial::new(url).name(&self.remote_name).spaces(spaces)
+    /// It is checked here, so that a mistake creates no store.
+    pub(crate) fn dial(&self, url: &str, spaces: &[Space]) -> tidesync::Result<Dial> {
+        let dial = Dial::new(url).name(&self.remote_name).spaces(spaces);
+        dial.validate().map(|()| dial)
     }
 }
 
@@ -173,7 +178,7 @@ pub(crate) enum Queue {
     Retry(Letters),
     /// Write a dead letter's data as an Automerge file
     Export {
-        /// The letter's key
+        /// The letter's key, from `tidesync queue list`
         key: Uuid,
         /// The file to create; standard output if left out
         #[arg(long, short, value_name = "FILE")]
@@ -186,7 +191,7 @@ pub(crate) enum Queue {
 #[derive(Debug, clap::Args)]
 #[group(required = true, multiple = false)]
 pub(crate) struct Letters {
-    /// The letters' keys
+    /// The letters' keys, from `tidesync queue list`
     #[arg(value_name = "KEY")]
     pub(crate) keys: Vec<Uuid>,
     /// Every dead letter

@@ -4,9 +4,10 @@ use std::{
     io::{self, IsTerminal},
     path::Path,
     process::ExitCode,
+    time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use indicatif::ProgressBar;
 use tidesync::{Doc, Receipt, Replica};
@@ -15,7 +16,7 @@ use tokio::{
     task::JoinHandle,
 };
 
-use crate::{args::Edit, stop, terminal, watch::find_briefly};
+use crate::{args::Edit, stop, sync::RETRY_LATER, terminal, watch::find_briefly};
 
 /// How many edits have been made, and the receipt of the last.
 type Latest = (u64, Receipt);
@@ -23,9 +24,11 @@ type Latest = (u64, Receipt);
 pub(crate) async fn run(db: &Path, args: Edit) -> Result<ExitCode> {
     let mut signal = stop::signal()?;
     let input = lines::from_stdin();
+    let dial = |url: &String| args.name.dial(url, &[args.doc.space().clone()]);
+    let dial = args.remote.as_ref().map(dial).transpose()?;
     let replica = Replica::open(db).await?;
-    if let Some(url) = &args.remote {
-        replica.connect(args.name.dial(url, &[args.doc.space().clone()]))?;
+    if let Some(dial) = dial {
+        replica.connect(dial)?;
         // The lines may be meant for a document that so far only the remote has.
         find_briefly(&replica, &args.doc).await?;
     }
@@ -39,7 +42,11 @@ pub(crate) async fn run(db: &Path, args: Edit) -> Result<ExitCode> {
 
     // Each report is a task, so that making edits does not hold it up.
     let saved = tokio::spawn(report(Stage::Saved, latest.clone(), bar.clone()));
-    let deliveries = report(Stage::Delivered, latest, bar.clone());
+    let deliveries = report(
+        Stage::Delivered(args.name.remote_name.clone()),
+        latest,
+        bar.clone(),
+    );
     let delivered = args.remote.is_some().then(|| tokio::spawn(deliveries));
     let applied = async {
         anyhow::Ok(tokio::select! {
@@ -52,7 +59,7 @@ pub(crate) async fn run(db: &Path, args: Edit) -> Result<ExitCode> {
         tokio::try_join!(applied, async { saved.await? }).and_then(|(stopped, ())| stopped);
     let outcome = match stopped {
         Ok(None) => tokio::select! {
-            finished = finish(&replica, delivered, &bar) => finished.map(|()| ExitCode::SUCCESS),
+            code = finish(&replica, delivered, args.timeout, &bar) => code,
             code = signal => Ok(code),
         },
         Ok(Some(code)) => Ok(code),
@@ -66,16 +73,22 @@ pub(crate) async fn run(db: &Path, args: Edit) -> Result<ExitCode> {
 async fn finish(
     replica: &Replica,
     delivered: Option<JoinHandle<Result<()>>>,
+    timeout: Option<Duration>,
     bar: &ProgressBar,
-) -> Result<()> {
+) -> Result<ExitCode> {
     if let Some(delivered) = delivered {
+        let explained = explain_waiting(replica, bar);
         tokio::select! {
             delivered = delivered => delivered??,
-            () = explain_waiting(replica, bar) => anyhow::bail!(tidesync::Error::Closed),
+            _ = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), explained) => {
+                bar.suspend(|| terminal::note("not finished: the edits are saved, and not all delivered"));
+                return Ok(RETRY_LATER.into());
+            }
         }
     }
     bar.set_message("and compacting");
-    Ok(replica.compact().await?)
+    replica.compact().await?;
+    Ok(ExitCode::SUCCESS)
 }
 
 async fn apply(
@@ -95,10 +108,11 @@ async fn apply(
     Ok(())
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 enum Stage {
     Saved,
-    Delivered,
+    /// To the remote of this name.
+    Delivered(String),
 }
 
 /// Prints how many edits have reached a stage, until all that will be made have.
@@ -107,16 +121,19 @@ async fn report(stage: Stage, mut latest: watch::Receiver<Latest>, bar: Progress
     loop {
         let is_last = latest.changed().await.is_err();
         let (count, receipt) = latest.borrow_and_update().clone();
-        let word = match stage {
+        let word = match &stage {
             Stage::Saved => {
                 receipt.saved().await.context("an edit was not saved")?;
                 bar.set_position(count);
                 "saved"
             }
-            Stage::Delivered => receipt.delivered().await.map(|()| "delivered")?,
+            Stage::Delivered(remote) => receipt.delivered_to(remote).await.map(|()| "delivered")?,
         };
-        if printed.replace(count) != Some(count) {
-            bar.suspend(|| terminal::print(format_args!("{word} {count}")))?;
+        // On a terminal the bar shows the count, and a line for each would flood it.
+        let is_wanted = is_last || bar.is_hidden() || !io::stdout().is_terminal();
+        if is_wanted && printed.replace(count) != Some(count) {
+            let printed = bar.suspend(|| terminal::print(format_args!("{word} {count}")));
+            printed.map_err(|error| anyhow!("stopped early, with {word} {count}: {error}"))?;
         }
         if is_last {
             return Ok(());

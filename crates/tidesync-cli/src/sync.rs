@@ -8,7 +8,7 @@ use tidesync::{Replica, Space, SyncLimits, SyncOutcome};
 use crate::{args::Sync, stop, terminal};
 
 /// `EX_TEMPFAIL`, which schedulers know as "try again".
-const RETRY_LATER: u8 = 75;
+pub(crate) const RETRY_LATER: u8 = 75;
 const NEEDS_ATTENTION: u8 = 3;
 
 pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
@@ -18,7 +18,7 @@ pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
     } else {
         args.space.clone()
     };
-    let dial = args.name.dial(&args.url, &spaces);
+    let dial = args.name.dial(&args.url, &spaces)?;
     let replica = Replica::open(db).await?;
 
     let code = if args.follow {
@@ -33,7 +33,7 @@ pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
             deadline: args.timeout,
             batches_max: args.batches,
         };
-        let bar = terminal::progress("{spinner} syncing {wide_bar} {percent}% {msg}");
+        let bar = terminal::progress("{spinner} syncing {bar:24} {wide_msg}");
         let round = async {
             let outcome = replica.sync_once(dial, limits).await?;
             if outcome == SyncOutcome::Done {
@@ -42,6 +42,12 @@ pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
                 let _ = tokio::time::timeout(args.timeout, replica.compact()).await;
             }
             bar.finish_and_clear();
+            if outcome == SyncOutcome::Done && !bar.is_hidden() {
+                for space in &spaces {
+                    let count = replica.list(space).await?.len();
+                    terminal::note(format_args!("synced {space}; documents: {count}"));
+                }
+            }
             conclude(&replica, outcome, &args.space).await
         };
         tokio::select! {
@@ -92,10 +98,16 @@ async fn show_progress(replica: &Replica, bar: &ProgressBar) {
                 .iter()
                 .map(|remote| remote.behind)
                 .sum::<u64>();
+        // Until it is synced, something is left, if only to connect.
+        let left = left + u64::from(!status.synced);
         let total = bar.length().unwrap_or(0).max(left);
         bar.set_length(total);
         bar.set_position(total - left);
-        bar.set_message(status.last_error.unwrap_or_default());
+        bar.set_message(
+            status
+                .last_error
+                .unwrap_or_else(|| format!("{} pending", status.pending)),
+        );
     }
 }
 

@@ -11,8 +11,9 @@ const FIND_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(db: &Path, args: Watch) -> Result<ExitCode> {
     let signal = stop::signal()?;
+    let dial = args.name.dial(&args.remote, &[args.doc.space().clone()])?;
     let replica = Replica::open(db).await?;
-    replica.connect(args.name.dial(&args.remote, &[args.doc.space().clone()]))?;
+    replica.connect(dial)?;
     let outcome = tokio::select! {
         failed = print_values(&replica, &args) => failed,
         () = crate::sync::tell_errors(&replica) => Ok(()),
@@ -55,7 +56,7 @@ async fn print_values(replica: &Replica, args: &Watch) -> Result<()> {
     let mut changes = doc.changes();
     loop {
         print(serde_json::to_string(&doc.get(&args.pointer).await?)?)?;
-        changes.next().await;
+        changes.next().await.ok_or(Error::Closed)?;
         // One read serves all the changes that have gathered.
         while let Some(Some(_)) = changes.next().now_or_never() {}
     }

@@ -11,6 +11,9 @@ pub enum StoreError {
     /// There is no store to read.
     #[error("there is no store at {0:?}")]
     Missing(PathBuf),
+    /// The file is an empty database.
+    #[error("the store {0:?} is empty; a copy of an open store needs its -wal file too")]
+    Empty(PathBuf),
     /// Another replica has the store open for writing.
     #[error("store in use: another process is writing to {0:?}")]
     InUse(PathBuf),

@@ -87,6 +87,26 @@ impl Store {
         Ok(mark.pos <= self.end(space)?.pos && self.epoch_at(space, mark.pos)? == mark.epoch)
     }
 
+    /// Makes every mark that a log has given out unknown, so that the peers which hold one heal.
+    pub fn void_marks(&mut self, space: SpaceKey, random: u64) -> Result<()> {
+        let end = self.end(space)?.pos;
+        // The old epochs move to negative positions, where they still name this store's runs.
+        let retire = "UPDATE OR REPLACE epochs SET first_pos = epoch | (1 << 63) WHERE space = ?";
+        self.write(retire, [space])?;
+        self.write(
+            "INSERT INTO epochs VALUES (?, 1, ?)",
+            params![space, random as i64],
+        )?;
+        self.ends.insert(
+            space,
+            Mark {
+                epoch: random,
+                pos: end,
+            },
+        );
+        Ok(())
+    }
+
     /// Whether a run of this store had the epoch.
     pub fn had_epoch(&self, epoch: u64) -> Result<bool> {
         let sql = "SELECT 1 FROM epochs WHERE epoch = ?";
@@ -94,7 +114,7 @@ impl Store {
     }
 
     fn epoch_at(&self, space: SpaceKey, pos: Pos) -> Result<u64> {
-        let sql = "SELECT epoch FROM epochs WHERE space = ? AND first_pos <= ?
+        let sql = "SELECT epoch FROM epochs WHERE space = ? AND first_pos BETWEEN 1 AND ?
                    ORDER BY first_pos DESC LIMIT 1";
         Ok(self.value::<i64>(sql, params![space, pos])?.unwrap_or(0) as u64)
     }
@@ -175,7 +195,7 @@ impl Store {
         self.row(sql, [doc], read_record)
     }
 
-    /// The documents with records in a range of positions, and whether those hold own edits.
+    /// The documents with records in a range of positions, and whether any was made here.
     pub fn documents_between(
         &self,
         space: SpaceKey,
@@ -183,8 +203,9 @@ impl Store {
         through: Pos,
     ) -> Result<Vec<(DocKey, bool)>> {
         // The plus sign keeps SQLite from walking the index of every document.
-        let sql = "SELECT +doc, max(edits) > 0 FROM log WHERE place > ? AND place <= ? GROUP BY 1";
-        let range = [space.place(after), space.place(through)];
+        let sql = "SELECT +doc, max(edits > 0 OR origin = ?) FROM log
+                   WHERE place > ? AND place <= ? GROUP BY 1";
+        let range = params![Origin::LOCAL, space.place(after), space.place(through)];
         self.rows(sql, range, |row| row.try_into())
     }
 

@@ -42,7 +42,7 @@ impl Store {
         let connection = Connection::open_with_flags(absolute, flags)?;
         connection.pragma_update(None, "query_only", true)?;
         if !recognise(&connection)? {
-            return Err(StoreError::Missing(path.to_owned()));
+            return Err(StoreError::Empty(path.to_owned()));
         }
         Ok(Self::new(connection, 0))
     }

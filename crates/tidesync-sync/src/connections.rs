@@ -80,6 +80,14 @@ impl Connection {
     }
 }
 
+fn subscribers_of(
+    all: &BTreeSet<(SpaceKey, ConnId)>,
+    space: SpaceKey,
+) -> impl Iterator<Item = ConnId> {
+    let of_space = all.range((space, ConnId(0))..=(space, ConnId(u64::MAX)));
+    of_space.map(|(_, conn)| *conn)
+}
+
 impl Connections {
     pub(crate) fn add(&mut self, conn: ConnId, session: Session, out: FrameWriter) {
         if matches!(session, Session::Dialler(_)) {
@@ -230,10 +238,16 @@ impl Connections {
 
     /// Gives each session that may have something to send one go.
     pub(crate) fn pump(&mut self, ledger: &mut Ledger) -> Result<()> {
+        for (space, doc) in std::mem::take(&mut ledger.turn.reclaimed) {
+            self.each_dialler(|dialler| dialler.ask(&doc));
+            let peers = subscribers_of(&self.subscribers, space)
+                .filter(|conn| !self.diallers.contains(conn));
+            for conn in peers.collect::<Vec<_>>() {
+                self.close(ledger, conn, "edits were discarded: connect again".into())?;
+            }
+        }
         for space in std::mem::take(&mut ledger.turn.grown) {
-            let subscribers =
-                (self.subscribers).range((space, ConnId(0))..=(space, ConnId(u64::MAX)));
-            self.dirty.extend(subscribers.map(|(_, conn)| *conn));
+            self.dirty.extend(subscribers_of(&self.subscribers, space));
         }
         for doc in std::mem::take(&mut ledger.turn.relaned) {
             self.each_dialler(|dialler| dialler.relane(doc));

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use tidesync_doc::{DocId, Space};
 use tidesync_queue::{
-    DocKey, Lane, LaneState, Letter, Link, Pos, Record, RemoteKey, Result, SpaceKey,
+    DocKey, Lane, LaneState, Letter, Link, Origin, Pos, Record, RemoteKey, Result, SpaceKey,
 };
 
 use crate::{Event, ledger::Ledger};
@@ -78,7 +78,16 @@ impl Ledger {
         if let Some(abandoned) = self.abandoned.iter().find(applies) {
             return Ok(abandoned.fate.clone());
         }
-        if self.store.delivered_edits(remote, space, ticket.doc)? >= ticket.ordinal {
+        let is_delivered = match ticket.ordinal {
+            // Before any edit, the ticket stands for the document's creation.
+            0 => {
+                let first = self.store.records_of(space, ticket.doc, 0, 1)?.pop();
+                let delivered = self.store.delivered_pos(remote, space, ticket.doc)?;
+                first.is_some_and(|first| first.origin != Origin::LOCAL || first.pos <= delivered)
+            }
+            ordinal => self.store.delivered_edits(remote, space, ticket.doc)? >= ordinal,
+        };
+        if is_delivered {
             return Ok(Fate::Delivered);
         }
         Ok(match self.store.lane(remote, ticket.doc)? {
@@ -141,10 +150,10 @@ impl Ledger {
         if pos <= before {
             return Ok(());
         }
-        for (doc, is_edited) in self.store.documents_between(space, before, pos)? {
-            if is_edited && !excepted.contains(&doc) {
+        for (doc, is_own) in self.store.documents_between(space, before, pos)? {
+            if is_own && !excepted.contains(&doc) {
                 self.turn.progressed.insert(doc);
-            } else if is_edited && self.store.lane(PEERS, doc)?.is_none() {
+            } else if is_own && self.store.lane(PEERS, doc)?.is_none() {
                 self.store.put_lane(PEERS, &Lane::new(space, doc, before))?;
             }
         }

@@ -138,6 +138,7 @@ impl Node {
             }
         }
         self.stillborn = ledger.start_jobs();
+        ledger.upkeep.hurry = false;
         result
     }
 
@@ -416,8 +417,8 @@ impl Node {
         self.ledger.upkeep.is_rebuilding(doc)
     }
 
-    /// Between turns: stops compaction from waiting for quiet, until none is left to do. Then it
-    /// shrinks the store and gives `true`.
+    /// Between turns: keeps compaction from waiting for quiet in the next one. Once none is left
+    /// to do, it shrinks the store and gives `true`.
     pub fn settle(&mut self) -> bool {
         let is_settled = self.ledger.upkeep.is_settled();
         self.ledger.upkeep.hurry = !is_settled;

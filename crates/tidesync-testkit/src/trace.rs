@@ -5,7 +5,7 @@
 //! stands in.
 //!
 //! ```
-//! use tidesync_bench::trace::{self, Trace};
+//! use tidesync_testkit::trace::{self, Trace};
 //!
 //! let trace = Trace::synthetic(7, 100);
 //! let mut text = Vec::new();

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use futures::Stream;
+use futures::{Stream, StreamExt};
 use tidesync_doc::{DocError, DocRef, Editor, Patch, Value, View};
 use tokio::sync::broadcast::error::RecvError;
 
@@ -129,23 +129,22 @@ impl Doc {
         self.read(|view| view.text(path)).await
     }
 
-    /// Every change from now on. A slow listener holds nothing up, and gets [`Change::Reset`].
+    /// Every change from now on, until the replica stops. A slow listener holds nothing up, and
+    /// gets [`Change::Reset`].
     pub fn changes(&self) -> impl Stream<Item = Change> + Send + Unpin + use<> {
         let listener = (self.open.subscribe(), self.open.clone());
-        Box::pin(futures::stream::unfold(
-            listener,
-            |(mut changes, open)| async {
-                let change = match changes.recv().await {
-                    Ok(change) => change,
-                    Err(RecvError::Lagged(_)) => {
-                        // What is still buffered is older than the read that follows a reset.
-                        changes = changes.resubscribe();
-                        Change::Reset
-                    }
-                    Err(RecvError::Closed) => return None,
-                };
-                Some((change, (changes, open)))
-            },
-        ))
+        let changes = futures::stream::unfold(listener, |(mut changes, open)| async {
+            let change = match changes.recv().await {
+                Ok(change) => change,
+                Err(RecvError::Lagged(_)) => {
+                    // What is still buffered is older than the read that follows a reset.
+                    changes = changes.resubscribe();
+                    Change::Reset
+                }
+                Err(RecvError::Closed) => return None,
+            };
+            Some((change, (changes, open)))
+        });
+        Box::pin(changes.take_until(self.replica.shared.engine.stopped()))
     }
 }

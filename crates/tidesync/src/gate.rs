@@ -29,10 +29,14 @@ impl Gate {
         })
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.used.load(SeqCst) >= self.limit
+    }
+
     pub(crate) async fn wait_for_room(&self) {
-        while self.used.load(SeqCst) >= self.limit {
+        while self.is_full() {
             let room = self.room.notified();
-            if self.used.load(SeqCst) >= self.limit {
+            if self.is_full() {
                 room.await;
             }
         }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tidesync_doc::{Batch, DocRef, Document, Effort, Unsound, automerge::Automerge, genesis};
 use tidesync_sync::Opened;
-use tokio::sync::{OwnedMutexGuard, broadcast};
+use tokio::sync::{OwnedMutexGuard, broadcast, watch};
 
 use crate::{
     Change, Error, Origin, Receipt, Result, blocking,
@@ -28,6 +28,8 @@ pub(crate) struct OpenDoc {
     engine: Handle,
     state: Arc<tokio::sync::Mutex<State>>,
     inbox: Mutex<Inbox>,
+    /// The latest load that has been given up.
+    voided: watch::Sender<u64>,
     /// Made for the first listener, since its buffer is allocated whole.
     changes: std::sync::OnceLock<broadcast::Sender<Change>>,
 }
@@ -64,6 +66,7 @@ impl OpenDoc {
             engine,
             state: Arc::default(),
             inbox: Mutex::default(),
+            voided: watch::Sender::new(0),
             changes: std::sync::OnceLock::new(),
         })
     }
@@ -172,6 +175,7 @@ impl OpenDoc {
     }
 
     async fn try_load(self: &Arc<Self>, mut state: Guard) -> Result<(Guard, Result<(), Unsound>)> {
+        self.voided.send_replace(lock(&self.inbox).generation);
         // A reload must follow the commit that decides the fate of the edits before it.
         let opened = self.open(state.generation == 0).await?;
         let is_small = opened
@@ -249,7 +253,14 @@ impl OpenDoc {
 
     /// A copy to compact, if this load is still the current one. It blocks.
     pub(crate) fn copy(&self, generation: u64) -> Option<Automerge> {
-        let mut state = self.state.blocking_lock();
+        // Whoever holds the lock may be waiting for a rebuild, which waits for this job.
+        let mut voided = self.voided.subscribe();
+        let mut state = self.engine.runtime().block_on(async {
+            tokio::select! {
+                state = self.state.lock() => Some(state),
+                _ = voided.wait_for(|latest| *latest >= generation) => None,
+            }
+        })?;
         let batches = self.take_inbox(&mut state)?;
         self.apply(&mut state, &batches, Effort::Full);
         let view = state.document.view().ok()?;

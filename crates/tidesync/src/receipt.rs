@@ -11,7 +11,8 @@ use crate::{
 
 /// The fate of one edit: saved, and then delivered or refused.
 ///
-/// Dropping a receipt, or giving up a wait on it, does nothing to the edit.
+/// An edit that changes nothing shares the fate of this replica's previous one, or else of the
+/// document's creation. Dropping a receipt, or giving up a wait on it, does nothing to the edit.
 #[derive(Debug, Clone)]
 pub struct Receipt {
     saved: Arc<SetOnce<Result<Ticket>>>,

@@ -49,6 +49,8 @@ pub(crate) struct Shared {
     pub(crate) edits: Arc<Gate>,
     pub(crate) pending_at_most: tokio::sync::Mutex<u64>,
     pub(crate) network: Network,
+    /// Held for a round of [`Replica::sync_once`].
+    pub(crate) rounds: tokio::sync::Mutex<()>,
     registry: Mutex<Registry>,
 }
 
@@ -74,6 +76,7 @@ impl Replica {
             engine,
             edits: Gate::new(UNSAVED_BYTES_MAX),
             pending_at_most: u64::MAX.into(),
+            rounds: ().into(),
             registry: Mutex::new(Registry::new()),
         });
         let keep_loaded = shared.config.keep_loaded;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Dial, Replica, Result,
+    Connection, Dial, Replica, Result,
     net::{Network, Target},
     remote::{Verdict, verdict},
 };
@@ -64,7 +64,7 @@ impl Drop for Round<'_> {
 
 impl Replica {
     /// Connects, pushes the outbox, pulls the spaces and disconnects, without opening documents.
-    /// It retries and heals within the limits.
+    /// It retries and heals within the limits. Rounds that overlap take turns.
     ///
     /// This is what Android's WorkManager, iOS's BGTaskScheduler or a systemd timer should call.
     /// It is safe to cancel at any point: all that was acknowledged stays so.
@@ -75,6 +75,10 @@ impl Replica {
     ) -> Result<SyncOutcome> {
         let (shared, target) = (&self.shared, dial.into().check()?);
         let (name, began) = (target.name.clone(), Instant::now());
+        let Ok(_turn) = timeout(limits.deadline, shared.rounds.lock()).await else {
+            let (wait, reason) = (Duration::ZERO, "another round took all the time".into());
+            return Ok(SyncOutcome::RetryAfter { wait, reason });
+        };
         let (task, replaced) =
             (shared.network).start(target, limits.batches_max.unwrap_or(u64::MAX));
         let round = Round {
@@ -89,6 +93,13 @@ impl Replica {
                 let reason = reason.to_owned();
                 Some(SyncOutcome::RetryAfter { wait, reason })
             };
+            if engine
+                .remotes
+                .get(&name)
+                .is_none_or(|state| state.task != task)
+            {
+                return Ok(retry(Duration::ZERO, "the app replaced the connection"));
+            }
             Ok(match verdict(engine, &name)? {
                 Some(Verdict::Synced) => match engine
                     .node
@@ -113,20 +124,20 @@ impl Replica {
                 _ => None,
             })
         });
-        if let Ok(outcome) = timeout(limits.deadline, finished).await {
+        if let Ok(outcome) =
+            timeout(limits.deadline.saturating_sub(began.elapsed()), finished).await
+        {
             return outcome;
         }
         let status = self.status().await?;
         let remote = status.remotes.into_iter().find(|r| r.name == round.name);
-        Ok(match remote.and_then(|remote| remote.last_error) {
-            Some(reason) => SyncOutcome::RetryAfter {
-                wait: shared.config.reconnect.cap,
-                reason,
-            },
-            None => SyncOutcome::RetryAfter {
-                wait: Duration::ZERO,
-                reason: "time ran out".into(),
-            },
-        })
+        let cap = shared.config.reconnect.cap;
+        let (wait, reason) = match remote.map(|remote| (remote.connection, remote.last_error)) {
+            Some((_, Some(reason))) => (cap, reason),
+            Some((Connection::Online, None)) => (Duration::ZERO, "time ran out".into()),
+            Some((Connection::Paused, None)) => (cap, "syncing is paused".into()),
+            _ => (cap, "the remote did not answer".into()),
+        };
+        Ok(SyncOutcome::RetryAfter { wait, reason })
     }
 }

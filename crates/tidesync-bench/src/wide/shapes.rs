@@ -88,7 +88,7 @@ fn text(size: usize) -> (Vec<Json>, Json) {
             (at + 1).min(text.len())
         };
         text.insert(at, keys[random.usize(..keys.len())]);
-        json!([{"op": "splice", "path": "/data", "pos": at, "text": text[at]}])
+        json!([{"op": "splice", "path": "/data", "pos": at, "text": text[at], "del": 0}])
     };
     (
         (0..size).map(keystroke).collect(),

@@ -50,6 +50,9 @@ fn read_line(input: &mut impl BufRead) -> Result<Option<String>> {
 /// A blank line holds no patch. Files that were joined may have a byte-order mark on any line.
 fn parse(line: &str) -> Result<Option<JsonPatch>> {
     let line = line.trim_start_matches('\u{feff}').trim_end();
+    if line.trim_start().starts_with('{') {
+        bail!("a line is an array of operations: put this one in [ ]");
+    }
     let patch = (!line.is_empty()).then(|| line.parse()).transpose();
     patch.map_err(|error: serde_json::Error| {
         // The parser counts lines too, and always says line 1.

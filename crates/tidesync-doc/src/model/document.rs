@@ -120,6 +120,8 @@ impl Document {
         let mut editor = Editor {
             draft: Draft::begin(doc, self.patches.is_some()),
             last_text: self.last_text.take(),
+            bytes: 0,
+            bytes_max,
         };
         let result = match edit(&mut editor) {
             Ok(result) => result,

@@ -15,6 +15,9 @@ use crate::OPS_MAX;
 pub struct Editor {
     pub(super) draft: Draft,
     pub(super) last_text: LastText,
+    /// At least how large the edit is so far, and how large it may get.
+    pub(super) bytes: usize,
+    pub(super) bytes_max: usize,
 }
 
 /// The text that was last spliced, with its path, as long as nothing else has been written.
@@ -56,7 +59,7 @@ impl Editor {
     /// Appends to the list at `path`, creating the list if it is missing.
     pub fn push(&mut self, path: &str, value: impl Into<Value>) -> Result<(), DocError> {
         let (path, value) = (path::parse(path)?, value.into());
-        self.check_room(value.ops(path.count() + 1)?)?;
+        self.take_room(value.ops(path.count() + 1)?, value.bytes())?;
         match self.find_or_create(path, Value::List(Vec::new()))? {
             (automerge::Value::Object(ObjType::List), parent) => {
                 let prop = path::list_length(self.draft.reading()?, &parent).into();
@@ -103,7 +106,7 @@ impl Editor {
             Some(id) => doc.length(id),
             None => start_with.chars().count(),
         })?;
-        self.check_room(delete + text.chars().count())?;
+        self.take_room(delete + text.chars().count(), text.len())?;
         let id = match existing {
             Some(id) => id,
             None => self.create(path, Value::Text(start_with))?.1,
@@ -138,10 +141,16 @@ impl Editor {
         self.draft.writing()
     }
 
-    fn check_room(&self, ops: usize) -> Result<(), DocError> {
+    /// Refuses a write before it is made, since a few copies can ask for any amount of memory.
+    fn take_room(&mut self, ops: usize, bytes: usize) -> Result<(), DocError> {
+        let (size, limit) = (self.bytes.saturating_add(bytes), self.bytes_max);
+        if size > limit {
+            return Err(DocError::TooLarge { size, limit });
+        }
         if self.draft.ops().saturating_add(ops as u64) > OPS_MAX {
             return Err(DocError::TooManyOps);
         }
+        self.bytes = size;
         Ok(())
     }
 
@@ -189,7 +198,7 @@ impl Editor {
     }
 
     fn write(&mut self, path: &Pointer, value: Value, inserting: bool) -> Result<(), DocError> {
-        self.check_room(value.ops(path.count())?)?;
+        self.take_room(value.ops(path.count())?, value.bytes())?;
         if path.is_root() {
             return self.replace_root(value);
         }

@@ -26,7 +26,9 @@ pub enum DocError {
         found: &'static str,
     },
     /// A position lies past the end of a text or list.
-    #[error("position {position} is past the end of {path:?}, whose length is {length}")]
+    #[error(
+        "the edit reaches position {position}, past the end of {path:?}, whose length is {length}"
+    )]
     OutOfRange {
         /// The text or list.
         path: String,

@@ -19,41 +19,24 @@ pub struct JsonPatch(Vec<Operation>);
 #[serde(tag = "op", rename_all = "lowercase")]
 #[serde(expecting = "an object with \"op\" and \"path\"")]
 enum Operation {
-    Add {
-        path: String,
-        value: Json,
-    },
-    Remove {
-        path: String,
-    },
-    Replace {
-        path: String,
-        value: Json,
-    },
-    Move {
-        from: String,
-        path: String,
-    },
-    Copy {
-        from: String,
-        path: String,
-    },
-    Test {
-        path: String,
-        value: Json,
-    },
-    Splice {
-        path: String,
-        pos: usize,
-        #[serde(default)]
-        del: usize,
-        #[serde(default)]
-        text: String,
-    },
-    Increment {
-        path: String,
-        value: i64,
-    },
+    Add { path: String, value: Json },
+    Remove { path: String },
+    Replace { path: String, value: Json },
+    Move { from: String, path: String },
+    Copy { from: String, path: String },
+    Test { path: String, value: Json },
+    Splice(Splice),
+    Increment { path: String, value: i64 },
+}
+
+/// The standard has unknown members ignored. Here a misspelt `text` would erase without replacing.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Splice {
+    path: String,
+    pos: usize,
+    del: usize,
+    text: String,
 }
 
 impl FromStr for JsonPatch {
@@ -94,12 +77,12 @@ impl Editor {
                 true => Ok(()),
                 false => Err(DocError::TestFailed(path)),
             },
-            Operation::Splice {
+            Operation::Splice(Splice {
                 path,
                 pos,
                 del,
                 text,
-            } => self.splice(&path, pos, del, &text),
+            }) => self.splice(&path, pos, del, &text),
             Operation::Increment { path, value } => self.increment(&path, value),
         }
     }

@@ -97,6 +97,20 @@ impl Value {
         })
     }
 
+    /// The bytes of its strings, keys and binary data. Call it only once its depth is checked.
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::Str(text) | Self::Text(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
+            Self::List(items) => items.iter().map(Self::bytes).sum(),
+            Self::Map(map) => map
+                .iter()
+                .map(|(key, value)| key.len() + value.bytes())
+                .sum(),
+            _ => 0,
+        }
+    }
+
     pub(super) fn into_hydrated(self, encoding: TextEncoding) -> hydrate::Value {
         hydrate::Value::Scalar(match self {
             Self::Null => ScalarValue::Null,

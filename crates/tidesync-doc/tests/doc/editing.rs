@@ -112,19 +112,19 @@ fn a_bad_edit_names_its_cause_and_leaves_no_trace() {
     let deep = (0..=DEPTH_MAX).fold(json!(1), |inner, _| json!([inner]));
     for (bad, cause) in [
         (
-            json!({"op": "splice", "path": "/body", "pos": 3}),
-            "position 3 is past the end",
+            json!({"op": "splice", "path": "/body", "pos": 3, "del": 0, "text": ""}),
+            "position 3, past the end",
         ),
         (
-            json!({"op": "splice", "path": "/body", "pos": 1, "del": 2}),
+            json!({"op": "splice", "path": "/body", "pos": 1, "del": 2, "text": ""}),
             "length is 2",
         ),
         (
-            json!({"op": "splice", "path": "/new", "pos": 1, "text": "x"}),
+            json!({"op": "splice", "path": "/new", "pos": 1, "text": "x", "del": 0}),
             "length is 0",
         ),
         (
-            json!({"op": "splice", "path": "/n", "pos": 0}),
+            json!({"op": "splice", "path": "/n", "pos": 0, "del": 0, "text": ""}),
             "expected text",
         ),
         (
@@ -187,6 +187,23 @@ fn a_failure_after_a_commit_loses_the_document() {
     let large = a.doc.edit(100, |d| d.put("/blob", vec![0u8; 100]));
     assert!(matches!(large, Err(DocError::TooLarge { limit: 100, .. })));
     assert!(a.doc.is_lost());
+}
+
+#[test]
+fn copies_that_double_the_document_stop_at_the_size_limit() {
+    let copies = (0..40).map(|n| json!({"op": "copy", "from": "", "path": format!("/k{n}")}));
+    let patch = json!(Vec::from_iter(copies)).to_string().parse().unwrap();
+    let doubled = Device::new(1).doc.edit(1 << 20, |d| {
+        d.put("/s", "x".repeat(100_000))
+            .and_then(|()| d.apply(patch))
+    });
+    assert!(matches!(
+        doubled,
+        Err(DocError::TooLarge {
+            size: ..3_000_000,
+            ..
+        })
+    ));
 }
 
 #[test]

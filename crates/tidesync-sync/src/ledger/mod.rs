@@ -54,6 +54,8 @@ pub(crate) struct Turn {
     pub(crate) abandoned: Vec<Abandoned>,
     /// Documents whose lanes were changed from outside their sessions.
     pub(crate) relaned: BTreeSet<DocKey>,
+    /// Documents that lost changes which a peer may hold.
+    pub(crate) reclaimed: Vec<(SpaceKey, DocRef)>,
     /// Loaded documents that hold something which the commit is to save, by generation.
     pub(crate) exposed: BTreeMap<u64, DocRef>,
 }

@@ -21,10 +21,9 @@ impl Summary {
     /// The tips of a batch are each actor's last change.
     pub(crate) fn of(batch: &Batch) -> Self {
         let mut summary = Self::default();
-        let mut later_actor = None;
+        // The order is not enough to go by: a merged batch may hold a change twice.
         for header in batch.headers().rev() {
-            let is_repeat = later_actor.replace(header.actor) == Some(header.actor);
-            if !is_repeat && summary.clock.get(header.actor) < header.seq {
+            if summary.clock.get(header.actor) < header.seq {
                 summary.clock.raise(header.actor, header.seq);
                 summary.tips.push(fingerprint(header.hash));
             }
@@ -45,5 +44,24 @@ impl Summary {
 
     pub(crate) fn decode(bytes: Result<Vec<u8>>) -> Result<Self> {
         postcard::from_bytes(&bytes?).map_err(|_| StoreError::Damaged)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidesync_doc::{Document, History};
+
+    use super::*;
+
+    #[test]
+    fn a_repeated_change_does_not_hide_a_later_one() {
+        let mut document = Document::default();
+        document.load(&History::default(), [1; 16]).unwrap();
+        let edits = [1, 2].map(|n| document.edit(999, |d| d.put("/n", n)).unwrap().1);
+        let mut batch = Batch::default();
+        [0, 1, 0]
+            .iter()
+            .for_each(|index| batch.append(&edits[*index]));
+        assert_eq!(Summary::of(&batch).clock.get(&[1; 16]), 2);
     }
 }

@@ -82,7 +82,7 @@ impl Subscription {
         }
         let mut report = false;
         for record in (ledger.store).records(feed.space, feed.cursor.pos, SCAN_RECORDS)? {
-            report |= record.edits > 0;
+            report |= record.edits > 0 || record.origin == Origin::LOCAL;
             if let Some(outgoing) = feed.pass(ledger, &record)? {
                 out.push_sized(&Message::Entry(outgoing.entry), outgoing.size);
             }

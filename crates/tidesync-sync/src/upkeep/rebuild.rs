@@ -3,7 +3,7 @@
 
 use tidesync_doc::{Batch, DocRef, Rebuilt, Removal, Space, genesis};
 use tidesync_queue::{
-    DocKey, Lane, LaneState, Letter, Origin, Pos, RemoteKey, Result, SpaceKey, StoreError,
+    DocKey, Lane, LaneState, Letter, Origin, Pos, RemoteKey, Result, SpaceKey, StoreError, Want,
 };
 
 use super::job::{Discarded, Work};
@@ -142,6 +142,21 @@ impl Ledger {
         })
     }
 
+    /// A peer may hold a dropped change without having said so yet, and would never offer it to
+    /// the replica that it came from. So remotes are asked for the document, and peers that dial
+    /// in are made to heal.
+    fn reclaim(&mut self, space: SpaceKey, doc: &DocRef) -> Result<()> {
+        for remote in self.store.remotes_of(space)? {
+            let want = Want {
+                id: doc.id().0,
+                reason: None,
+            };
+            self.store.put_want(remote, space, &want, false)?;
+        }
+        self.turn.reclaimed.push((space, doc.clone()));
+        self.store.void_marks(space, self.random.u64(..))
+    }
+
     pub(super) fn finish_discard(&mut self, doc: &DocRef, discarded: Discarded) -> Result<()> {
         let Discarded {
             letter,
@@ -165,6 +180,7 @@ impl Ledger {
             }
             let reach = self.reach(space, key)?;
             self.abandon(key, None, reach.edits_to_any + 1..=edits, Fate::Discarded);
+            self.reclaim(space, doc)?;
             self.rewrite(doc, &rebuilt.kept, reach.edits_to_all, reach.edits_to_any)?
         } else {
             self.store.last_record(key)?.map_or(0, |last| last.pos)

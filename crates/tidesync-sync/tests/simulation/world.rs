@@ -159,8 +159,9 @@ impl World {
                     }
                 }
                 Event::Close { conn, reason } => {
-                    let is_expected =
-                        reason.contains("cannot store") || reason.contains("took over");
+                    let is_expected = ["cannot store", "took over", "discarded"]
+                        .iter()
+                        .any(|usual| reason.contains(usual));
                     assert!(is_expected, "device {index} closed a connection: {reason}");
                     let link = self.links.iter_mut().find(|link| link.conn == conn);
                     link.into_iter().for_each(|link| link.is_cut = true);

@@ -19,15 +19,22 @@ use crate::{Error, Result};
 pub(crate) struct Handle {
     commands: mpsc::Sender<Command>,
     changes: watch::Receiver<()>,
+    /// Never changes, and closes when the thread ends.
+    alive: watch::Receiver<()>,
     runtime: runtime::Handle,
     thread: Arc<OnceLock<Thread>>,
 }
 
 impl Handle {
-    pub(super) fn new(commands: mpsc::Sender<Command>, changes: watch::Receiver<()>) -> Self {
+    pub(super) fn new(
+        commands: mpsc::Sender<Command>,
+        changes: watch::Receiver<()>,
+        alive: watch::Receiver<()>,
+    ) -> Self {
         Self {
             commands,
             changes,
+            alive,
             runtime: runtime::Handle::current(),
             thread: Arc::default(),
         }
@@ -45,6 +52,11 @@ impl Handle {
     /// Ticks whenever the status may have changed.
     pub(crate) fn changes(&self) -> watch::Receiver<()> {
         self.changes.clone()
+    }
+
+    pub(crate) fn stopped(&self) -> impl Future<Output = ()> + use<> {
+        let mut alive = self.alive.clone();
+        async move { _ = alive.changed().await }
     }
 
     /// Once the thread has stopped, a command is dropped, which fails whoever waits for it.

@@ -90,6 +90,7 @@ pub(crate) struct Engine {
     /// Whether this turn has had changes for a loaded document.
     has_shown: bool,
     changed: watch::Sender<()>,
+    _alive: watch::Sender<()>,
     handle: Handle,
     clock: Clock,
 }
@@ -112,7 +113,8 @@ impl Engine {
     pub(crate) fn start(store: Store, settings: Settings) -> Result<Handle> {
         let (commands, inbox) = mpsc::channel();
         let (changed, changes) = watch::channel(());
-        let handle = Handle::new(commands, changes);
+        let (_alive, alive) = watch::channel(());
+        let handle = Handle::new(commands, changes, alive);
         let clock = Clock::start();
         let engine = Self {
             node: Node::new(store, settings, clock.now()),
@@ -129,6 +131,7 @@ impl Engine {
             is_hurried: false,
             has_shown: false,
             changed,
+            _alive,
             handle: handle.clone(),
             clock,
         };

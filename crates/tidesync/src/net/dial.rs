@@ -61,9 +61,19 @@ impl Dial {
         self
     }
 
+    /// Says what [`Replica::connect`](crate::Replica::connect) would find wrong with this.
+    pub fn validate(&self) -> Result<()> {
+        self.clone().check().map(drop)
+    }
+
     pub(crate) fn check(self) -> Result<Target> {
         let bad_url = || Error::Address("a remote's URL looks like ws://host:port".into());
         let url: Uri = self.url.trim().parse().map_err(|_| bad_url())?;
+        if url.scheme_str() == Some("wss") {
+            return Err(Error::Address(
+                "TLS is not supported: use a ws:// URL".into(),
+            ));
+        }
         if !(url.scheme_str()).is_some_and(|scheme| scheme.eq_ignore_ascii_case("ws")) {
             return Err(bad_url());
         }

@@ -47,6 +47,8 @@ struct Context {
     engine: Handle,
     config: Config,
     received: Arc<Gate>,
+    /// Frames of which only a part has arrived.
+    unfinished: Arc<Gate>,
     unpackers: Semaphore,
     ids: AtomicU64,
 }
@@ -88,6 +90,7 @@ impl Network {
         Self {
             context: Arc::new(Context {
                 engine,
+                unfinished: Gate::new(config.change_bytes_max.max(64 << 20).saturating_mul(8)),
                 config,
                 received: Gate::new(RECEIVED_BYTES_MAX),
                 unpackers: Semaphore::new(UNPACKERS),

@@ -22,6 +22,8 @@ use crate::{blocking, engine::Command};
 
 /// How long a peer gets to take the reason for closing.
 const GOODBYE_TIME: Duration = Duration::from_secs(1);
+/// An ordinary frame has no more pieces than this, and is taken however many large ones are arriving.
+const FREE_PIECES: usize = 16;
 const CLOSE_REASON_BYTES_MAX: usize = 123;
 
 pub(super) type Socket = WebSocketStream<TcpStream>;
@@ -38,6 +40,8 @@ pub(super) fn config() -> WebSocketConfig {
     WebSocketConfig::default()
         .read_buffer_size(8 << 10)
         .write_buffer_size(0)
+        // Pongs for a peer that pings and never reads would otherwise pile up.
+        .max_write_buffer_size(4 * PIECE_BYTES_MAX)
         .max_message_size(Some(PIECE_BYTES_MAX))
         .max_frame_size(Some(PIECE_BYTES_MAX))
 }
@@ -101,15 +105,21 @@ async fn receive(
     stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
 ) -> Result<std::convert::Infallible, String> {
     let limit = context.config.change_bytes_max;
-    let mut joiner = Joiner::new(limit);
+    let (mut joiner, mut unfinished) = (Joiner::new(limit), Vec::new());
     loop {
         let message = timeout(context.config.heartbeat_timeout, next_message(stream)).await;
         let Some(piece) = message.map_err(|_| "the peer went silent")?? else {
             continue;
         };
         let Some(bytes) = joiner.join(&piece).map_err(|error| error.to_string())? else {
+            // Waiting for room could deadlock, since only finishing a frame makes any.
+            if unfinished.len() >= FREE_PIECES && context.unfinished.is_full() {
+                return Err("too much is arriving at once: try again".into());
+            }
+            unfinished.push(context.unfinished.charge(piece.len().max(1024)));
             continue;
         };
+        let _charges = std::mem::take(&mut unfinished);
         let frame = match Frame::decode_if_small(&bytes) {
             Some(frame) => {
                 context.received.wait_for_room().await;
