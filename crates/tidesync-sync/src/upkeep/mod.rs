@@ -57,6 +57,16 @@ impl Need {
         matches!(self, Self::Rebuild(_) | Self::Discard(_))
     }
 
+    /// Unpacking may need the hashes first, so it must never keep them from being queued.
+    fn rank(&self) -> u8 {
+        match self {
+            Self::Fold => 0,
+            Self::Unpack { .. } => 1,
+            Self::Hashes => 2,
+            Self::Rebuild(_) | Self::Discard(_) => 3,
+        }
+    }
+
     fn bytes(&self) -> usize {
         match self {
             Self::Unpack { saved, .. } => saved.len(),
@@ -113,7 +123,7 @@ impl Upkeep {
     /// Queues a need. A document has room for one; whoever loses asks again when it is done.
     pub(crate) fn request(&mut self, doc: &DocRef, need: Need) {
         match self.needs.get(doc) {
-            Some(queued) if queued.rebuilds() || !need.rebuilds() => return,
+            Some(queued) if queued.rank() >= need.rank() => return,
             Some(queued) => self.queued_bytes -= queued.bytes(),
             None if need.bytes() > 0 && self.queued_bytes > QUEUED_BYTES_MAX => return,
             None => self.order.push_back(doc.clone()),
