@@ -14,7 +14,7 @@ pub(crate) struct Link {
     /// The dialler, and then the listener.
     pub(crate) ends: [End; 2],
     pub(crate) conn: ConnId,
-    /// No more bytes get through. Each end finds that out in its own time.
+    /// Nothing more can be sent. What was sent may still arrive, until its receiver finds out.
     pub(crate) is_cut: bool,
 }
 
@@ -45,6 +45,9 @@ impl Link {
     }
 
     pub(crate) fn send(&mut self, from: usize, frame: &[u8], flush_token: Option<u64>) {
+        if self.is_cut {
+            return;
+        }
         let end = &mut self.ends[from];
         for piece in end.splitter.split(frame) {
             let length = piece.len();
@@ -56,9 +59,7 @@ impl Link {
     /// Moves so many bytes, and gives the frames that this completes and the last flush token.
     pub(crate) fn carry(&mut self, from: usize, mut bytes: usize) -> (Vec<Bytes>, Option<u64>) {
         let (mut frames, mut flushed) = (Vec::new(), None);
-        while !self.is_cut
-            && let Some((piece, left, token)) = self.ends[from].outgoing.pop_front()
-        {
+        while let Some((piece, left, token)) = self.ends[from].outgoing.pop_front() {
             if left > bytes {
                 self.ends[from]
                     .outgoing
