@@ -171,6 +171,17 @@ async fn commands_that_only_read_create_no_store() {
 }
 
 #[tokio::test]
+async fn a_file_that_is_no_store_is_named_and_left_alone() {
+    let folder = Folder::new();
+    std::fs::write(folder.db("diary"), "Dear diary").unwrap();
+    folder
+        .run("diary", &["edit", "notes"])
+        .await
+        .fails(1, "diary.db\": the file is not a tidesync store");
+    assert_eq!(std::fs::read(folder.db("diary")).unwrap(), b"Dear diary");
+}
+
+#[tokio::test]
 async fn sync_succeeds_only_when_nothing_is_left() {
     let folder = Folder::new();
     folder

@@ -10,11 +10,12 @@ mod sync;
 mod terminal;
 mod watch;
 
-use std::{io, process::ExitCode};
+use std::{io, path::Path, process::ExitCode};
 
 use anyhow::Result;
 use args::{Args, Command};
 use clap::Parser;
+use tidesync::{Error, StoreError};
 
 fn main() -> ExitCode {
     let args = Args::parse();
@@ -22,7 +23,8 @@ fn main() -> ExitCode {
         .with_max_level(args.log)
         .with_writer(io::stderr)
         .init();
-    match run(args) {
+    let db = args.db.clone();
+    match run(args).map_err(|error| name_store(error, &db)) {
         Ok(code) => code,
         // A reader such as `head` has seen enough.
         Err(error) if error.is::<terminal::OutputClosed>() => ExitCode::FAILURE,
@@ -30,6 +32,16 @@ fn main() -> ExitCode {
             terminal::note(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
+    }
+}
+
+/// Adds the path to the errors that are about the file and do not name it.
+fn name_store(error: anyhow::Error, db: &Path) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(Error::Store(StoreError::Foreign | StoreError::Newer(_))) => {
+            error.context(format!("cannot open {db:?}"))
+        }
+        _ => error,
     }
 }
 

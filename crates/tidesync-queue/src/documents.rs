@@ -139,11 +139,6 @@ impl Store {
         self.rows(sql, [doc], |row| checked(row, 0))
     }
 
-    /// The documents that have had changes set aside.
-    pub fn documents_with_set_aside(&self) -> Result<Vec<DocKey>> {
-        self.rows("SELECT DISTINCT doc FROM set_aside", [], |row| row.get(0))
-    }
-
     /// Replaces the hashes that peers are warned of.
     pub fn set_suspects(&mut self, doc: DocKey, hashes: &[u8]) -> Result<()> {
         let sql = "UPDATE documents SET suspects = ? WHERE key = ?";

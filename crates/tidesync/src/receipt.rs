@@ -36,11 +36,6 @@ impl Receipt {
         self.saved.wait().await.clone().map(drop)
     }
 
-    /// Whether [`saved`](Self::saved) would succeed at once.
-    pub fn is_saved(&self) -> bool {
-        matches!(self.saved.get(), Some(Ok(_)))
-    }
-
     pub(crate) fn failure(&self) -> Option<Error> {
         self.saved.get()?.clone().err()
     }

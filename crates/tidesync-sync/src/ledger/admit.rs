@@ -5,19 +5,19 @@ use std::{
     sync::Arc,
 };
 
-use foldhash::{HashMap, HashSet};
-use tidesync_doc::{Batch, Clock, DocRef, Hash, Header, Removal, Snapshot, genesis};
+use tidesync_doc::{Batch, Clock, DocRef, Header, Removal, Snapshot, genesis};
 use tidesync_queue::{DocKey, Origin, Record, Result, SnapshotRow, StoreError};
 use uuid::Uuid;
 
-use super::{Addition, Index, Ledger, Summary, fingerprint};
+use super::{
+    Addition, Ledger, Summary, fingerprint,
+    fit::{FORKED, Fit, fit},
+};
 use crate::{
     ConnId, Offer, Review, Reviewer,
     upkeep::Need,
     wire::{Content, Entry, Outcome, Suspect, Unpacked, printable},
 };
-
-const FORKED: &str = "two different changes have the same actor and sequence number";
 
 /// Who offers changes.
 #[derive(Clone)]
@@ -32,72 +32,6 @@ pub(crate) struct Source {
 impl std::fmt::Debug for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.conn.fmt(f)
-    }
-}
-
-/// How a batch relates to what a document has.
-enum Fit<'a> {
-    /// It can be appended, and so many of its changes are new.
-    Follows(usize),
-    Banned,
-    /// It depends on a change that the index does not know.
-    UnknownDependency,
-    /// It surely needs changes that are not here.
-    Ahead,
-    /// This change's number is taken, perhaps by the same change.
-    Unconfirmed(Header<'a>),
-    Broken(&'static str),
-}
-
-fn fit<'a>(index: Option<&Index>, batch: &'a Batch) -> Fit<'a> {
-    let knows = |hash| index.is_some_and(|index| index.knows(hash));
-    let is_banned = |hash| index.is_some_and(|index| index.is_banned(hash));
-    let mut in_batch = HashSet::with_capacity_and_hasher(batch.len(), Default::default());
-    let mut latest = HashMap::<&[u8], (u64, u64)>::default();
-    let (mut repeats, mut unknown_dependency) = (Vec::new(), false);
-
-    for change in batch.headers() {
-        if is_banned(change.hash) || change.deps.iter().any(is_banned) {
-            return Fit::Banned;
-        }
-        let (stored, latest) = latest.entry(change.actor).or_insert_with(|| {
-            let stored = index.map_or(0, |index| index.clock.get(change.actor));
-            (stored, stored)
-        });
-        if change.seq <= *stored {
-            repeats.push(change);
-        } else if change.seq > *latest {
-            let is_here = |dep| in_batch.contains(&fingerprint(dep)) || knows(dep);
-            unknown_dependency |= !change.deps.iter().all(is_here);
-            if change.seq > *latest + 1 {
-                return match unknown_dependency {
-                    true => Fit::Ahead,
-                    false => Fit::Broken("a change skips a sequence number"),
-                };
-            }
-            *latest = change.seq;
-        } else if !in_batch.contains(&fingerprint(change.hash)) {
-            return Fit::Broken(FORKED);
-        }
-        in_batch.insert(fingerprint(change.hash));
-    }
-
-    // A known change vouches for its ancestors.
-    let mut vouched = HashSet::<&Hash>::default();
-    let mut first_unconfirmed = None;
-    for change in repeats.iter().rev() {
-        match knows(change.hash) || vouched.contains(change.hash) {
-            true => vouched.extend(change.deps),
-            false => first_unconfirmed = Some(*change),
-        }
-    }
-    match first_unconfirmed {
-        Some(change) => Fit::Unconfirmed(change),
-        None if unknown_dependency => Fit::UnknownDependency,
-        None => {
-            let new = latest.values().map(|(stored, latest)| latest - stored);
-            Fit::Follows(new.sum::<u64>() as usize)
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The store, seen as documents: what each one holds, and what may be added to it.
 
 mod admit;
+mod fit;
 mod index;
 mod stored;
 mod summary;
