@@ -55,6 +55,11 @@ impl Origin {
     pub fn connection(random: u64) -> Self {
         Self(random as i64 | i64::MIN)
     }
+
+    /// Whether a peer sent the record.
+    pub fn is_connection(self) -> bool {
+        self.0 < 0
+    }
 }
 
 const POS_BITS: u32 = 40;

@@ -53,9 +53,11 @@ impl Store {
         if !exists {
             connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
         }
+        // A flush takes half as long where the log is written over as where it grows, so the log
+        // starts again sooner than SQLite would have it.
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA journal_size_limit = 8388608;",
+             PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 8388608;",
         )?;
         // SQLite ignores a setting that it cannot follow.
         let journal: String = pragma(&connection, "journal_mode")?;

@@ -33,6 +33,11 @@ impl Store {
         self.epoch
     }
 
+    /// Goes on as if this were a new run.
+    pub fn change_epoch(&mut self, random: u64) {
+        self.epoch = random;
+    }
+
     /// The SQLite connection underneath.
     pub fn connection(&self) -> &Connection {
         &self.connection

@@ -23,6 +23,10 @@ const WINDOW_BYTES: u64 = 256 << 10;
 /// Answers cannot wait for the window, so a peer that sends and never reads is cut off.
 const ANSWER_BYTES_MAX: u64 = 32 << 20;
 
+/// A relay forwards records during its flush, since their sender has them on disk. If the flush
+/// never ends, each peer that was sent them has to heal, so only this many a turn are.
+const AHEAD_MAX: usize = 16;
+
 #[derive(Debug, Default)]
 pub(crate) struct Connections {
     all: BTreeMap<ConnId, Connection>,
@@ -54,7 +58,7 @@ impl Connection {
     }
 
     /// Has the session send what it can, and says whether it has more.
-    fn pump(&mut self, ledger: &mut Ledger, conn: ConnId) -> Result<bool, Fault> {
+    fn pump(&mut self, ledger: &mut Ledger, conn: ConnId, is_ahead: bool) -> Result<bool, Fault> {
         let unflushed = self.sent - self.flushed;
         let more = match &mut self.session {
             Session::Dialler(dialler) => dialler.pump(ledger, &mut self.out)?,
@@ -66,11 +70,17 @@ impl Connection {
         if unflushed > limit {
             return Err(WireError::TooLarge(limit as usize, "unread bytes").into());
         }
-        for frame in self.out.take() {
+        let frames = self.out.take();
+        ledger.turn.sent_ahead += usize::from(is_ahead && !frames.is_empty());
+        let events = match is_ahead {
+            true => &mut ledger.ready,
+            false => &mut ledger.turn.events,
+        };
+        for frame in frames {
             self.sent += frame.len() as u64;
             let flush_token = (self.sent - self.tokened >= WINDOW_BYTES / 2).then_some(self.sent);
             self.tokened = flush_token.unwrap_or(self.tokened);
-            ledger.turn.events.push(Event::Send {
+            events.push(Event::Send {
                 conn,
                 frame,
                 flush_token,
@@ -255,13 +265,16 @@ impl Connections {
         while let Some(conn) = self.timers.pop_due(ledger.now) {
             self.dirty.insert(conn);
         }
-        let dirty = std::mem::take(&mut self.dirty);
-        self.touched.extend(&dirty);
-        for conn in dirty {
+        // A failed commit changes the epoch, which the actors of loaded documents are made from.
+        let only_relays = !ledger.turn.has_originals && ledger.open.is_empty();
+        for conn in std::mem::take(&mut self.dirty) {
+            // A session that has taken anything in this turn owes answers, which must wait.
+            let only_reads = self.touched.insert(conn) && !self.diallers.contains(&conn);
+            let is_ahead = only_relays && only_reads && ledger.turn.sent_ahead < AHEAD_MAX;
             let Some(connection) = self.all.get_mut(&conn) else {
                 continue;
             };
-            match connection.pump(ledger, conn) {
+            match connection.pump(ledger, conn, is_ahead) {
                 Ok(true) => drop(self.dirty.insert(conn)),
                 Ok(false) => {}
                 Err(fault) => self.fail(ledger, conn, fault)?,

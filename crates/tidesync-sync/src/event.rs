@@ -10,8 +10,8 @@ use crate::Job;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnId(pub u64);
 
-/// What a [`Node`](crate::Node) asks of its driver. All but `Changed` and `Stale` wait for the
-/// commit, so nothing is sent or acknowledged before it is on disk.
+/// What a [`Node`](crate::Node) asks of its driver. Nothing is acknowledged before it is on
+/// this disk, and nothing is sent before it is on some replica's.
 #[derive(Debug)]
 pub enum Event {
     /// Send a frame.

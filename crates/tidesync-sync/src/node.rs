@@ -19,9 +19,10 @@ use crate::{
 
 /// One replica's store and sessions, driven in turns.
 ///
-/// A turn is any number of calls and then [`commit`](Self::commit), which flushes once for all
-/// of them. If any write fails, the whole turn does: its edits are not saved, its connections
-/// are closed unanswered, and the next turn starts from what is on disk.
+/// A turn is any number of calls, then [`prepare`](Self::prepare), and then
+/// [`commit`](Self::commit), which flushes once for all of them. If any write fails, the whole
+/// turn does: its edits are not saved, its connections are closed unanswered, and the next turn
+/// starts from what is on disk.
 #[derive(Debug)]
 pub struct Node {
     ledger: Ledger,
@@ -71,8 +72,8 @@ impl Node {
         std::mem::take(&mut self.ledger.ready)
     }
 
-    /// Ends the turn. On success all of it is on disk.
-    pub fn commit(&mut self) -> Result<()> {
+    /// Lets the sessions send. The events that this leaves can be carried out during the flush.
+    pub fn prepare(&mut self) {
         for done in std::mem::take(&mut self.stillborn) {
             self.finish(done);
         }
@@ -84,6 +85,11 @@ impl Node {
                 .into_iter()
                 .try_for_each(|doc| ledger.consider_prune(doc))
         });
+    }
+
+    /// Ends the turn. On success all of it is on disk.
+    pub fn commit(&mut self) -> Result<()> {
+        let _ = self.write(|_, _| Ok(()));
         let ledger = &mut self.ledger;
         let result = self
             .failure
@@ -102,6 +108,10 @@ impl Node {
             Err(error) => {
                 tracing::warn!(%error, "a commit failed");
                 ledger.store.rollback();
+                if turn.sent_ahead > 0 {
+                    // Peers hold marks of positions that will now be given out again.
+                    ledger.store.change_epoch(ledger.random.u64(..));
+                }
                 ledger.indexes.clear();
                 self.staged.clear();
                 self.connections.close_touched(ledger, error);

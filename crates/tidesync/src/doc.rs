@@ -4,7 +4,7 @@ use futures::{Stream, StreamExt};
 use tidesync_doc::{DocError, DocRef, Editor, Patch, Value, View};
 use tokio::sync::broadcast::error::RecvError;
 
-use crate::{Error, Receipt, Replica, Result, open_doc::OpenDoc, status};
+use crate::{Error, Receipt, Replica, Result, engine::Rider, open_doc::OpenDoc, status};
 
 /// An open document. Clones share it, and it stays in memory while any of them lives.
 ///
@@ -53,7 +53,7 @@ impl Doc {
         &self,
         edit: impl FnOnce(&mut Editor) -> Result<(), DocError>,
     ) -> Result<Receipt> {
-        let receipt = self.submit(edit, false).await?;
+        let receipt = self.submit(edit, false, None).await?;
         receipt.saved().await?;
         Ok(receipt)
     }
@@ -67,13 +67,14 @@ impl Doc {
         &self,
         edit: impl FnOnce(&mut Editor) -> Result<(), DocError>,
     ) -> Result<Receipt> {
-        self.submit(edit, true).await
+        self.submit(edit, true, None).await
     }
 
-    async fn submit(
+    pub(crate) async fn submit(
         &self,
         edit: impl FnOnce(&mut Editor) -> Result<(), DocError>,
         is_pipelined: bool,
+        rider: Option<Rider>,
     ) -> Result<Receipt> {
         let shared = &self.replica.shared;
         shared.edits.wait_for_room().await;
@@ -89,7 +90,9 @@ impl Doc {
         // From here on nothing waits, so an edit that is made is also handed to the store.
         self.open.create(&mut state, &shared.edits)?;
         let ((), batch) = state.document.edit(shared.config.change_bytes_max, edit)?;
-        let receipt = self.open.save(&state, batch, is_pipelined, &shared.edits)?;
+        let receipt = self
+            .open
+            .save(&state, batch, is_pipelined, rider, &shared.edits)?;
         state.unconfirmed = is_pipelined.then(|| receipt.clone());
         self.open.publish(&mut state, Origin::Local);
         Ok(receipt)

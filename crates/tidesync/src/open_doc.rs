@@ -8,7 +8,7 @@ use tokio::sync::{OwnedMutexGuard, broadcast, watch};
 
 use crate::{
     Change, Error, Origin, Receipt, Result, blocking,
-    engine::{Command, Edit, Handle},
+    engine::{Command, Edit, Handle, Rider},
     gate::Gate,
     lock,
 };
@@ -226,7 +226,7 @@ impl OpenDoc {
             let batch = genesis(state.named.as_ref().unwrap_or(&self.doc));
             let applied = state.document.apply(&[&batch], Effort::Full);
             applied.map_err(|error| Error::damaged(&self.doc, error))?;
-            self.save(state, batch, true, gate)?;
+            self.save(state, batch, true, None, gate)?;
         }
         Ok(())
     }
@@ -237,6 +237,7 @@ impl OpenDoc {
         state: &State,
         batch: Batch,
         is_pipelined: bool,
+        rider: Option<Rider>,
         gate: &Arc<Gate>,
     ) -> Result<Receipt> {
         let (receipt, saving) = Receipt::new(self.engine.clone());
@@ -247,6 +248,7 @@ impl OpenDoc {
             batch,
             is_pipelined,
             saving,
+            rider,
         }))?;
         Ok(receipt)
     }

@@ -59,6 +59,10 @@ pub(crate) struct Turn {
     pub(crate) reclaimed: Vec<(SpaceKey, DocRef)>,
     /// Loaded documents that hold something which the commit is to save, by generation.
     pub(crate) exposed: BTreeMap<u64, DocRef>,
+    /// Whether the log has gained something that no other replica has on disk.
+    pub(crate) has_originals: bool,
+    /// How many peers were sent records ahead of the commit.
+    pub(crate) sent_ahead: usize,
 }
 
 /// A batch on its way into the log.
@@ -159,6 +163,7 @@ impl Ledger {
         self.store
             .put(space, &record, &summary.encode(), Some(addition.packed))?;
         self.turn.grown.insert(space);
+        self.turn.has_originals |= !addition.origin.is_connection();
 
         let batch_bytes = self.settings.batch_bytes;
         let fold_records = self.settings.fold_records;

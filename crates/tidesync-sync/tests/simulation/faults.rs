@@ -72,11 +72,11 @@ impl World {
     /// Commits, or now and then is killed just before or just after.
     fn end_turn(&mut self, device: usize) {
         match self.random.u8(..120) {
-            0 => self.restart(device, self.devices[device].image()),
-            1 => {
-                // Whatever the node gave out before its commit has left the device.
-                self.dispatch(device);
-                let _ = self.devices[device].node.commit();
+            fault @ 0..=2 => {
+                self.prepare(device);
+                if fault == 0 {
+                    let _ = self.devices[device].node.commit();
+                }
                 self.restart(device, self.devices[device].image());
             }
             _ => self.commit(device),

@@ -114,11 +114,18 @@ impl World {
         self.commit(device);
     }
 
-    /// Ends a device's turn.
-    pub(crate) fn commit(&mut self, index: usize) {
-        self.dispatch(index);
+    /// Takes a device's turn up to its flush. Whatever the node gives out until then leaves it.
+    pub(crate) fn prepare(&mut self, index: usize) {
         let device = &mut self.devices[index];
         device.node.set_time(self.now + device.skew);
+        device.node.prepare();
+        self.dispatch(index);
+    }
+
+    /// Ends a device's turn.
+    pub(crate) fn commit(&mut self, index: usize) {
+        self.prepare(index);
+        let device = &mut self.devices[index];
         let is_saved = device.node.commit().is_ok();
         let edits = std::mem::take(&mut device.unsaved);
         if !is_saved || !edits.is_empty() {

@@ -19,7 +19,7 @@ use tidesync_sync::{ConnId, Event, Job, Node, Settings, Ticket, wire::Frame};
 use tokio::sync::{mpsc::UnboundedSender, oneshot, watch};
 
 use crate::{
-    Result,
+    Error, Result,
     gate::Charge,
     net::Outbound,
     open_doc::OpenDoc,
@@ -62,8 +62,12 @@ pub(crate) struct Edit {
     pub(crate) batch: Batch,
     pub(crate) is_pipelined: bool,
     pub(crate) saving: Saving,
+    pub(crate) rider: Option<Rider>,
     pub(crate) _charge: Charge,
 }
+
+/// Runs right after its edit is taken, so that one commit holds the work of both.
+pub(crate) type Rider = Box<dyn FnOnce(&mut Engine, Result<Ticket>) + Send>;
 
 type AfterCommit = Box<dyn FnOnce(&Result<(), StoreError>) + Send>;
 
@@ -204,9 +208,14 @@ impl Engine {
         match command {
             Command::Edit(edit) => {
                 self.eventful = true;
-                match self.node.save(&edit.doc, edit.generation, &edit.batch) {
+                let saved = self.node.save(&edit.doc, edit.generation, &edit.batch);
+                let saved = saved.map_err(Error::from);
+                if let Some(rider) = edit.rider {
+                    rider(self, saved.clone());
+                }
+                match saved {
                     Ok(ticket) => self.edits.push((edit.saving, ticket)),
-                    Err(error) => edit.saving.settle(Err(error.into())),
+                    Err(error) => edit.saving.settle(Err(error)),
                 }
             }
             Command::Frame(conn, frame, _charge) => {
@@ -226,6 +235,8 @@ impl Engine {
     }
 
     fn end_turn(&mut self) {
+        self.node.prepare();
+        self.dispatch();
         let result = self.node.commit();
         // Stale documents must know it before anyone hears that an edit failed.
         self.dispatch();
