@@ -104,10 +104,24 @@ impl fmt::Display for Space {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DocId(pub [u8; 16]);
 
+impl DocId {
+    /// The id without `automerge:`, as automerge-repo writes it in messages and file names.
+    pub fn bare(&self) -> String {
+        bs58::encode(self.0).with_check().into_string()
+    }
+
+    /// Reads a [bare](Self::bare) id.
+    pub fn from_bare(id: &str) -> Option<Self> {
+        // Base58 takes quadratic time, so the length is checked first.
+        check_name(id).ok()?;
+        let bytes = bs58::decode(id).with_check(None).into_vec().ok()?;
+        bytes.try_into().ok().map(Self)
+    }
+}
+
 impl fmt::Display for DocId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let id = bs58::encode(self.0).with_check().into_string();
-        write!(f, "{URL_PREFIX}{id}")
+        write!(f, "{URL_PREFIX}{}", self.bare())
     }
 }
 
@@ -121,12 +135,9 @@ impl FromStr for DocId {
     type Err = NameError;
 
     fn from_str(url: &str) -> Result<Self, NameError> {
-        // Base58 takes quadratic time, so the length is checked first.
         check_name(url)?;
         url.strip_prefix(URL_PREFIX)
-            .and_then(|id| bs58::decode(id).with_check(None).into_vec().ok())
-            .and_then(|bytes| bytes.try_into().ok())
-            .map(Self)
+            .and_then(Self::from_bare)
             .ok_or_else(|| NameError::Url(url.to_owned()))
     }
 }

@@ -1,6 +1,9 @@
 //! What the tests of several tidesync crates share.
 
 pub mod invalid;
+#[cfg(feature = "samod")]
+pub mod samod;
+pub mod stock;
 pub mod trace;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -1,6 +1,5 @@
 //! samod with its file store. The relay announces nothing, as a sync server should.
 
-mod socket;
 mod storage;
 
 use std::{cell::RefCell, path::Path, sync::Arc};
@@ -8,11 +7,13 @@ use std::{cell::RefCell, path::Path, sync::Arc};
 use anyhow::{Context, Result};
 use automerge::{Automerge, ObjId, ReadDoc};
 use futures::{Stream, StreamExt};
-use samod::{BackoffConfig, DialerHandle, DocHandle, Repo, ShareConfig};
-use tidesync_testkit::trace::Patch;
+use tidesync_testkit::{
+    samod::{BackoffConfig, DialerHandle, DocHandle, Repo, ShareConfig, SocketDialer, accept},
+    trace::Patch,
+};
 use tokio::net::TcpListener;
 
-use self::{socket::SocketDialer, storage::WatchedStorage};
+use self::storage::WatchedStorage;
 use super::Driver;
 use crate::text;
 
@@ -60,7 +61,7 @@ impl Driver for Samod {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("ws://{}", listener.local_addr()?);
         let acceptor = relay.repo.make_acceptor(url.parse()?)?;
-        tokio::spawn(socket::accept(listener, acceptor));
+        tokio::spawn(accept(listener, acceptor));
         Ok((relay, url))
     }
 

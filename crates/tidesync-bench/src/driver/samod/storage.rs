@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::Path};
 
 use anyhow::Result;
-use samod::storage::{Storage, StorageKey, TokioFilesystemStorage};
+use tidesync_testkit::samod::storage::{Storage, StorageKey, TokioFilesystemStorage};
 use tokio::sync::watch;
 
 #[derive(Clone)]

@@ -1,11 +1,10 @@
-//! WebSockets for samod with Nagle's algorithm off. Its own dialler leaves that on, at a cost in
-//! latency.
+//! samod, with WebSockets. Its own dialler needs OpenSSL, and leaves Nagle's algorithm on.
 
 use std::{convert::Infallible, future::ready};
 
 use anyhow::Result;
 use futures::{SinkExt, StreamExt, TryStreamExt, future::BoxFuture};
-use samod::{AcceptorHandle, DialError, Dialer, Transport, Url};
+pub use samod::*;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpListener,
@@ -15,7 +14,9 @@ use tokio_tungstenite::{
     tungstenite::{Error, Message},
 };
 
-pub(super) struct SocketDialer(pub Url);
+/// Dials a `ws://` URL.
+#[derive(Debug)]
+pub struct SocketDialer(pub Url);
 
 impl Dialer for SocketDialer {
     type Error = Infallible;
@@ -31,7 +32,8 @@ impl Dialer for SocketDialer {
     }
 }
 
-pub(super) async fn accept(listener: TcpListener, acceptor: AcceptorHandle) -> Result<()> {
+/// Hands each connection on a port to a repository.
+pub async fn accept(listener: TcpListener, acceptor: AcceptorHandle) -> Result<()> {
     loop {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
