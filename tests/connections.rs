@@ -210,7 +210,7 @@ async fn a_bad_url_is_an_error_at_once() {
     for url in [
         "",
         "localhost:7878",
-        "http://localhost",
+        "ftp://localhost",
         "ws://",
         "ws://localhost:99999",
         "ws://a b",

@@ -60,9 +60,14 @@ async fn s08_a_dead_letter_holds_back_only_its_document_until_retried() {
         (vec![0, 1, 2], vec![])
     );
     let outbox = a.outbox(10).await.unwrap();
-    let listed = outbox
-        .iter()
-        .map(|e| (e.doc.to_string(), e.state, e.attempts, e.reason.as_deref()));
+    let listed = outbox.iter().map(|e| {
+        (
+            e.doc.as_ref().unwrap().to_string(),
+            e.state,
+            e.attempts,
+            e.reason.as_deref(),
+        )
+    });
     let waiting = ("x".to_owned(), EntryState::Waiting, 0, None);
     let dead = ("x".to_owned(), EntryState::Dead, 1, Some("x is read-only"));
     assert_eq!(Vec::from_iter(listed), [dead, waiting.clone(), waiting]);

@@ -50,6 +50,8 @@ pub(crate) enum Command {
     },
     /// Print a value as a line of JSON, now and after each change
     Watch(Watch),
+    /// Queue an operation, which runs once on a remote
+    Send(crate::send::Args),
     /// Push the outbox, pull the spaces and exit
     Sync(Sync),
     /// Print how many documents there are, and what is pending or dead
@@ -130,7 +132,7 @@ pub(crate) struct Watch {
    3  needs attention: trying again will not help
    1  any other failure")]
 pub(crate) struct Sync {
-    /// The remote's ws:// URL
+    /// The remote's ws:// URL, or for operations alone an http:// or https:// base URL
     pub(crate) url: String,
     /// A space to sync, in place of `default`; may be repeated
     #[arg(long)]
@@ -158,8 +160,13 @@ pub(crate) struct RemoteName {
 impl RemoteName {
     /// It is checked here, so that a mistake creates no store.
     pub(crate) fn dial(&self, url: &str, spaces: &[Space]) -> tidesync::Result<Dial> {
-        let dial = Dial::new(url).name(&self.remote_name).spaces(spaces);
-        dial.validate().map(|()| dial)
+        let dial = Dial::new(url).name(&self.remote_name);
+        let dial = if spaces.is_empty() {
+            dial
+        } else {
+            dial.spaces(spaces)
+        };
+        dial.validate().map(|_| dial)
     }
 }
 
@@ -176,7 +183,7 @@ pub(crate) enum Queue {
     },
     /// Put dead letters back in the outbox
     Retry(Letters),
-    /// Write a dead letter's data as an Automerge file
+    /// Write a dead letter's data: an Automerge file, or an operation's payload
     Export {
         /// The letter's key, from `tidesync queue list`
         key: Uuid,

@@ -4,6 +4,7 @@ mod args;
 mod edit;
 mod inspect;
 mod queue;
+mod send;
 mod serve;
 mod stop;
 mod sync;
@@ -50,6 +51,7 @@ fn run(Args { db, command, .. }: Args) -> Result<ExitCode> {
         Command::Serve(args) => until_done(serve::run(&db, args)),
         Command::Edit(args) => until_done(edit::run(&db, args)),
         Command::Watch(args) => until_done(watch::run(&db, args)),
+        Command::Send(args) => until_done(send::run(&db, args)),
         Command::Sync(args) => until_done(sync::run(&db, args)),
         Command::Queue(command) => until_done(queue::run(&db, command)),
         Command::Get { doc, pointer } => inspect::get(&db, &doc, &pointer),

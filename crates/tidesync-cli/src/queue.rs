@@ -1,4 +1,5 @@
 use std::{
+    collections::HashSet,
     fs::File,
     io::{self, IsTerminal, Write},
     path::Path,
@@ -15,7 +16,7 @@ use crate::{
 };
 
 const COLUMNS: [&str; 7] = [
-    "key", "state", "doc", "remote", "edits", "attempts", "reason",
+    "key", "state", "what", "remote", "edits", "attempts", "reason",
 ];
 
 pub(crate) async fn run(db: &Path, command: Queue) -> Result<ExitCode> {
@@ -53,8 +54,8 @@ fn keys(mut reader: Reader, letters: Letters, only_sendable: bool) -> Result<Vec
                 .map(|l| l.key),
         );
     }
-    keys.sort_unstable();
-    keys.dedup();
+    let mut seen = HashSet::new();
+    keys.retain(|key| seen.insert(*key));
     Ok(keys)
 }
 
@@ -89,9 +90,23 @@ fn table(rows: &[Value]) -> Vec<String> {
         other => other.to_string(),
     };
     let header = (!rows.is_empty()).then(|| COLUMNS.map(str::to_uppercase));
-    let body = rows
-        .iter()
-        .map(|row| COLUMNS.map(|column| cell(&row[column])));
+    let what = |row: &Value| match &row["operation"] {
+        Value::Null => cell(&row["doc"]),
+        operation => format!(
+            "{} /{}",
+            cell(&operation["kind"]),
+            cell(&operation["endpoint"])
+        ),
+    };
+    let body = rows.iter().map(|row| {
+        COLUMNS.map(|column| {
+            if column == "what" {
+                what(row)
+            } else {
+                cell(&row[column])
+            }
+        })
+    });
     let cells: Vec<_> = header.into_iter().chain(body).collect();
     let width = |column: usize| cells.iter().map(|row| row[column].chars().count()).max();
     let widths: Vec<_> = (0..COLUMNS.len())

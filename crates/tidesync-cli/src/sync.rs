@@ -13,12 +13,8 @@ const NEEDS_ATTENTION: u8 = 3;
 
 pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
     let mut signal = stop::signal()?;
-    let spaces = if args.space.is_empty() {
-        vec![Space::default()]
-    } else {
-        args.space.clone()
-    };
-    let dial = args.name.dial(&args.url, &spaces)?;
+    let dial = args.name.dial(&args.url, &args.space)?;
+    let spaces = dial.validate()?;
     let replica = Replica::open(db).await?;
 
     let code = if args.follow {
@@ -48,7 +44,7 @@ pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
                     terminal::note(format_args!("synced {space}; documents: {count}"));
                 }
             }
-            conclude(&replica, outcome, &args.space).await
+            conclude(&replica, outcome, args.space.is_empty().then_some(&spaces)).await
         };
         tokio::select! {
             code = round => code?,
@@ -60,7 +56,11 @@ pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
     Ok(code)
 }
 
-async fn conclude(replica: &Replica, outcome: SyncOutcome, named: &[Space]) -> Result<ExitCode> {
+async fn conclude(
+    replica: &Replica,
+    outcome: SyncOutcome,
+    whole_store: Option<&Vec<Space>>,
+) -> Result<ExitCode> {
     let attention = match outcome {
         SyncOutcome::RetryAfter { wait, reason } => {
             let (pending, seconds) = (replica.status().await?.pending, wait.as_secs_f64().ceil());
@@ -71,19 +71,33 @@ async fn conclude(replica: &Replica, outcome: SyncOutcome, named: &[Space]) -> R
         }
         SyncOutcome::NeedsAttention(reason) => Some(format!("{reason}; see `tidesync queue list`")),
         // Without --space, success is a statement about the whole store.
-        SyncOutcome::Done if named.is_empty() => {
-            let mut pending = replica.pending_by_space().await?;
-            pending.retain(|space, count| *count > 0 && space != Space::default().as_str());
-            (pending.first_key_value()).map(|(space, count)| {
-                format!("{count} pending in the space {space}: sync it with --space {space}")
-            })
-        }
-        SyncOutcome::Done => None,
+        SyncOutcome::Done => match whole_store {
+            Some(synced) => pending_elsewhere(replica, synced).await?,
+            None => None,
+        },
     };
     Ok(attention.map_or(ExitCode::SUCCESS, |reason| {
         terminal::note(format_args!("needs attention: {reason}"));
         NEEDS_ATTENTION.into()
     }))
+}
+
+/// What is pending that this remote could not take.
+async fn pending_elsewhere(replica: &Replica, synced: &[Space]) -> Result<Option<String>> {
+    let mut pending = replica.pending_by_space().await?;
+    let edits: u64 = pending.values().sum();
+    pending.retain(|space, count| *count > 0 && !synced.iter().any(|s| s.as_str() == space));
+    let operations = replica.status().await?.pending.saturating_sub(edits);
+    Ok(match pending.first_key_value() {
+        Some((space, count)) if synced.is_empty() => Some(format!(
+            "{count} pending in the space {space}: sync it with a ws:// URL"
+        )),
+        Some((space, count)) => Some(format!(
+            "{count} pending in the space {space}: sync it with --space {space}"
+        )),
+        None => (operations > 0)
+            .then(|| format!("{operations} pending for another remote; see `tidesync queue list`")),
+    })
 }
 
 async fn show_progress(replica: &Replica, bar: &ProgressBar) {

@@ -62,6 +62,11 @@ impl Origin {
     }
 }
 
+/// A time or a wait as it is stored.
+pub(crate) fn millis(time: std::time::Duration) -> i64 {
+    time.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
 const POS_BITS: u32 = 40;
 
 /// The highest position that a log can reach.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rusqlite::params;
 
-use crate::{DocKey, Pos, RemoteKey, Result, SpaceKey, Store};
+use crate::{DocKey, Pos, RemoteKey, Result, SpaceKey, Store, keys::millis};
 
 /// One document's delivery to one remote, while it is not where the link's is.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -114,7 +114,6 @@ impl Store {
 
     /// Adds or replaces a lane.
     pub fn put_lane(&mut self, remote: RemoteKey, lane: &Lane) -> Result<()> {
-        let millis = |time: Duration| i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
         let values = params![
             remote,
             lane.doc,

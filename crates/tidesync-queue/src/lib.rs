@@ -1,4 +1,4 @@
-//! The SQLite store of tidesync: the log, the outbox, the retry policy and dead letters.
+//! The SQLite store of tidesync: the log, the outbox, the retry policy, dead letters and seen keys.
 //!
 //! It holds bytes, and knows nothing of documents or sockets. Apps use it through the `tidesync`
 //! crate.
@@ -11,11 +11,13 @@ mod blob;
 mod dead_letters;
 mod documents;
 mod error;
+mod guest;
 mod keys;
 mod lanes;
 mod links;
 mod log;
 mod open;
+mod operations;
 mod retry;
 mod snapshots;
 mod store;
@@ -23,11 +25,15 @@ mod store;
 pub use dead_letters::Letter;
 pub use documents::DocumentRow;
 pub use error::StoreError;
+pub use guest::Mishap;
 pub use keys::{DocKey, Origin, Pos, RemoteKey, SpaceKey};
 pub use lanes::{Lane, LaneState, Want};
 pub use links::{Backlog, Cursor, Link};
 pub use log::{Mark, Record};
 pub use open::FORMAT_VERSION;
+pub use operations::{
+    Digest, FinishedRow, NUMBER_BITS, NeededEdit, OperationRow, OperationState, Progress, Seq,
+};
 pub use retry::RetryPolicy;
 pub use rusqlite;
 pub use snapshots::SnapshotRow;

@@ -16,6 +16,8 @@ pub const FORMAT_VERSION: u32 = 1;
 /// "tide", in the header of every store.
 const APPLICATION_ID: i32 = 0x7469_6465;
 
+pub(crate) const SCHEMA: &str = include_str!("schema.sql");
+
 const FULL: i64 = 2;
 
 impl Store {
@@ -51,13 +53,15 @@ impl Store {
     pub fn on_connection(connection: Connection, epoch: u64) -> Result<Self> {
         let exists = recognise(&connection)?;
         if !exists {
+            // Every table and index takes a page when empty, and every commit writes whole ones.
+            connection.pragma_update(None, "page_size", 2048)?;
             connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
         }
         // A flush takes half as long where the log is written over as where it grows, so the log
         // starts again sooner than SQLite would have it.
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 8388608;",
+             PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 8388608;",
         )?;
         // SQLite ignores a setting that it cannot follow.
         let journal: String = pragma(&connection, "journal_mode")?;
@@ -71,11 +75,12 @@ impl Store {
         if !exists {
             store.begin()?;
             store.connection.execute_batch(&format!(
-                "{} PRAGMA application_id = {APPLICATION_ID};
-                 PRAGMA user_version = {FORMAT_VERSION};",
-                include_str!("schema.sql"),
+                "{SCHEMA} PRAGMA application_id = {APPLICATION_ID};
+                 PRAGMA user_version = {FORMAT_VERSION};"
             ))?;
         }
+        let last = store.value("SELECT max(seq) FROM operations", [])?;
+        store.seq_at_open = last.unwrap_or(0);
         store.seal_after_crash()?;
         store.commit()?;
         Ok(store)

@@ -105,3 +105,77 @@ CREATE TABLE dead_letters (
     data     BLOB,  -- NULL while the data is in the log
     UNIQUE (key, remote)
 ) STRICT;
+
+-- Operations that have yet to run, in the order in which they were queued.
+CREATE TABLE operations (
+    seq             INTEGER PRIMARY KEY,
+    key             BLOB NOT NULL UNIQUE,
+    digest          BLOB NOT NULL,  -- of what was queued under the key, before any merge
+    remote          TEXT NOT NULL,
+    addressed       INTEGER NOT NULL,  -- the app named the remote
+    lane            TEXT NOT NULL,
+    object          TEXT,
+    merged_from     INTEGER,  -- the seq of the first that it absorbed
+    has_needs       INTEGER NOT NULL,
+    state           INTEGER NOT NULL,
+    attempts        INTEGER NOT NULL,
+    failures        INTEGER NOT NULL,
+    due_ms          INTEGER NOT NULL,
+    wait_ms         INTEGER NOT NULL,
+    unsure_since_ms INTEGER,
+    reason          TEXT,
+    body            BLOB NOT NULL
+) STRICT;
+CREATE INDEX operations_by_lane ON operations (remote, state, lane);
+CREATE INDEX operations_by_object ON operations (object) WHERE object NOT NULL;
+CREATE INDEX operations_by_merge ON operations (merged_from) WHERE merged_from NOT NULL;
+
+CREATE TABLE absorbed_keys (
+    key         BLOB PRIMARY KEY,
+    digest      BLOB NOT NULL,
+    merged_from INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX absorbed_keys_by_merge ON absorbed_keys (merged_from);
+
+CREATE TABLE needed_operations (
+    needed INTEGER NOT NULL,
+    seq    INTEGER NOT NULL,
+    PRIMARY KEY (needed, seq)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX needed_operations_by_seq ON needed_operations (seq);
+
+CREATE TABLE needed_edits (
+    doc     INTEGER NOT NULL,
+    remote  TEXT NOT NULL,  -- the operation's
+    ordinal INTEGER NOT NULL,
+    seq     INTEGER NOT NULL,
+    PRIMARY KEY (doc, remote, ordinal, seq)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX needed_edits_by_seq ON needed_edits (seq);
+
+-- How this replica's operations ended, oldest first.
+CREATE TABLE finished_operations (
+    key    BLOB NOT NULL UNIQUE,
+    digest BLOB NOT NULL,
+    at_ms  INTEGER NOT NULL,
+    body   BLOB NOT NULL
+) STRICT;
+
+-- The keys that have run here, for ever: those that begin with `run` and end in first..=last.
+CREATE TABLE seen_keys (
+    subject TEXT NOT NULL,
+    run     BLOB NOT NULL,
+    first   INTEGER NOT NULL,
+    last    INTEGER NOT NULL,
+    PRIMARY KEY (subject, run, first)
+) STRICT, WITHOUT ROWID;
+
+-- What recent keys were answered, oldest first.
+CREATE TABLE stored_replies (
+    subject TEXT NOT NULL,
+    key     BLOB NOT NULL,
+    digest  BLOB NOT NULL,
+    at_ms   INTEGER NOT NULL,
+    body    BLOB NOT NULL,
+    UNIQUE (subject, key)
+) STRICT;

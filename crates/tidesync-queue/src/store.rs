@@ -2,7 +2,7 @@ use std::{collections::HashMap, fs::File};
 
 use rusqlite::{Connection, OptionalExtension, Params, Row, config::DbConfig};
 
-use crate::{Mark, Result, SpaceKey};
+use crate::{Mark, Result, Seq, SpaceKey, guest::Watch};
 
 /// One connection to a store.
 #[derive(Debug)]
@@ -11,6 +11,9 @@ pub struct Store {
     pub(crate) epoch: u64,
     /// The end of each log that has been asked for.
     pub(crate) ends: HashMap<SpaceKey, Mark>,
+    pub(crate) seq_at_open: Seq,
+    /// Made for the first SQL that an app runs.
+    pub(crate) watch: Option<Watch>,
     /// Dropped last, so that the next writer finds the database closed.
     pub(crate) lock: Option<File>,
 }
@@ -24,6 +27,8 @@ impl Store {
             connection,
             epoch,
             ends: HashMap::new(),
+            seq_at_open: 0,
+            watch: None,
             lock: None,
         }
     }

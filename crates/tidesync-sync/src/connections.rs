@@ -11,7 +11,7 @@ use tidesync_queue::{RemoteKey, Result, SpaceKey, StoreError};
 use crate::{
     ConnId, Event,
     ledger::Ledger,
-    session::{Dialler, Fault, Session},
+    session::{Dialler, Fault, Listener, Session},
     timers::Timers,
     wire::{Frame, FrameWriter, Message, WireError},
 };
@@ -136,6 +136,7 @@ impl Connections {
         let Some(session) = self.remove(conn) else {
             return Ok(());
         };
+        ledger.desk.forget(conn);
         ledger.ready.push(Event::Close { conn, reason });
         match session {
             Session::Dialler(dialler) => dialler.close(ledger),
@@ -147,6 +148,7 @@ impl Connections {
     pub(crate) fn close_touched(&mut self, ledger: &mut Ledger, error: &StoreError) {
         for conn in std::mem::take(&mut self.touched) {
             if self.remove(conn).is_some() {
+                ledger.desk.forget(conn);
                 let reason = format!("cannot store anything: {error}");
                 ledger.ready.push(Event::Close { conn, reason });
             }
@@ -168,6 +170,17 @@ impl Connections {
         match &self.all.get(&conn)?.session {
             Session::Dialler(dialler) => Some(dialler),
             Session::Listener(_) => None,
+        }
+    }
+
+    pub(crate) fn listener(&mut self, conn: ConnId) -> Option<(&Listener, &mut FrameWriter)> {
+        match self.all.get_mut(&conn)? {
+            Connection {
+                session: Session::Listener(listener),
+                out,
+                ..
+            } => Some((listener, out)),
+            _ => None,
         }
     }
 

@@ -7,7 +7,7 @@ use tidesync_queue::{
     DocKey, Lane, LaneState, Letter, Link, Origin, Pos, Record, RemoteKey, Result, SpaceKey,
 };
 
-use crate::{Event, ledger::Ledger};
+use crate::ledger::Ledger;
 
 /// Names one saved edit, for as long as its node lives.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,14 +47,29 @@ pub(crate) struct Abandoned {
     fate: Fate,
 }
 
+impl Abandoned {
+    fn is_for(&self, remote: RemoteKey) -> bool {
+        self.remote.is_none_or(|only| only == remote)
+    }
+
+    fn covers(&self, ticket: &Ticket) -> bool {
+        self.doc == ticket.doc
+            && self.ordinals.contains(&ticket.ordinal)
+            && ticket.generation <= self.generation_max
+    }
+}
+
 impl Ledger {
     pub(crate) fn add_remote(&mut self, name: &str, spaces: &[Space]) -> Result<RemoteKey> {
+        if self.store.remotes()?.is_empty() {
+            self.adopt_operations(name)?;
+        }
         let remote = self.store.ensure_remote(name)?;
         for space in spaces {
             let space = self.store.ensure_space(space.as_str())?;
             if self.store.link(remote, space)?.is_none() {
                 self.store.put_link(remote, space, &Link::default())?;
-                self.turn.events.push(Event::Progress(None));
+                self.turn.rerouted = true;
             }
         }
         Ok(remote)
@@ -69,12 +84,7 @@ impl Ledger {
             Some(Some(remote)) if self.store.link(remote, space)?.is_some() => remote,
             Some(_) => return Ok(Fate::NoRoute),
         };
-        let applies = |abandoned: &&Abandoned| {
-            abandoned.doc == ticket.doc
-                && abandoned.remote.is_none_or(|only| only == remote)
-                && abandoned.ordinals.contains(&ticket.ordinal)
-                && ticket.generation <= abandoned.generation_max
-        };
+        let applies = |abandoned: &&Abandoned| abandoned.is_for(remote) && abandoned.covers(ticket);
         if let Some(abandoned) = self.abandoned.iter().find(applies) {
             return Ok(abandoned.fate.clone());
         }
@@ -96,6 +106,23 @@ impl Ledger {
             }
             _ => Fate::Pending,
         })
+    }
+
+    /// Whether some remote will never get an edit.
+    pub(crate) fn is_abandoned(&self, ticket: &Ticket) -> bool {
+        self.abandoned
+            .iter()
+            .any(|abandoned| abandoned.covers(ticket))
+    }
+
+    /// The edits of a document that this turn has found a remote will never get.
+    pub(crate) fn abandoned_in_turn(
+        &self,
+        doc: DocKey,
+        remote: RemoteKey,
+    ) -> Vec<RangeInclusive<u64>> {
+        let its = (self.turn.abandoned.iter()).filter(|a| a.doc == doc && a.is_for(remote));
+        its.map(|abandoned| abandoned.ordinals.clone()).collect()
     }
 
     pub(crate) fn abandon(

@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tidesync_doc::{Batch, DocRef};
+use tidesync_doc::Batch;
 use tidesync_queue::DocKey;
+use uuid::Uuid;
 
-use crate::Job;
+use crate::{Job, operations::Call, wire::Verdict};
 
 /// A driver's number for one connection. It is never used twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,11 +47,17 @@ pub enum Event {
     Progress(Option<DocKey>),
     /// Run a job on another thread, and give the result to [`Node::finish`](crate::Node::finish).
     Run(Box<Job>),
-    /// Something went wrong with one document, which the app should hear of.
-    Trouble {
-        /// The document.
-        doc: DocRef,
-        /// What happened.
-        reason: String,
+    /// The [fate](crate::Node::operation_fate) of the operation under this key has changed.
+    Operation(Uuid),
+    /// Run an async handler, and give the result to [`Node::finish_call`](crate::Node::finish_call).
+    Call(Box<Call>),
+    /// What became of an operation that was [submitted](crate::Node::submit).
+    Verdict {
+        /// The number that it was submitted under.
+        conn: ConnId,
+        /// What became of it.
+        verdict: Verdict,
     },
+    /// Something went wrong with one document or operation, which the app should hear of.
+    Trouble(String),
 }

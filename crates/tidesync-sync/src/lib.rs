@@ -9,6 +9,7 @@ mod delivery;
 mod event;
 mod ledger;
 mod node;
+pub mod operations;
 mod session;
 mod settings;
 mod timers;
@@ -22,3 +23,6 @@ pub use node::{Node, Opened, SaveError};
 pub use session::{Dial, Listen, Standing};
 pub use settings::{Offer, Review, Reviewer, Settings};
 pub use upkeep::{Done, Job, discarded_copy};
+
+/// The name of a remote that is given none.
+pub const DEFAULT_REMOTE: &str = "origin";

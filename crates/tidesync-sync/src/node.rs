@@ -1,4 +1,5 @@
 mod documents;
+mod operations;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -19,7 +20,7 @@ use crate::{
 
 /// One replica's store and sessions, driven in turns.
 ///
-/// A turn is any number of calls, then [`prepare`](Self::prepare), and then
+/// A turn is [`begin`](Self::begin), any number of calls, then [`prepare`](Self::prepare), and then
 /// [`commit`](Self::commit), which flushes once for all of them. If any write fails, the whole
 /// turn does: its edits are not saved, its connections are closed unanswered, and the next turn
 /// starts from what is on disk.
@@ -52,9 +53,10 @@ impl Node {
         &self.ledger.store
     }
 
-    /// Moves the node's clock forward.
-    pub fn set_time(&mut self, now: Duration) {
+    /// Begins a turn at a time, and runs the handlers of operations that have been waiting.
+    pub fn begin(&mut self, now: Duration) {
         self.ledger.now = self.ledger.now.max(now);
+        self.run_operations();
     }
 
     /// When the node next needs a turn, even if nothing happens.
@@ -64,6 +66,7 @@ impl Node {
             self.connections.timeout(now),
             self.ledger.upkeep.timeout(now),
             self.stillborn.first().map(|_| now),
+            self.ledger.desk.has_work().then_some(now),
         ])
     }
 
@@ -74,17 +77,23 @@ impl Node {
 
     /// Lets the sessions send. The events that this leaves can be carried out during the flush.
     pub fn prepare(&mut self) {
+        self.run_operations();
         for done in std::mem::take(&mut self.stillborn) {
             self.finish(done);
         }
+        self.wake_couriers();
         let _ = self.write(|ledger, connections| {
             ledger.prune_due()?;
+            ledger.expire_replies()?;
+            let relaned = ledger.turn.relaned.clone();
             connections.pump(ledger)?;
+            ledger.follow_edits(&relaned)?;
             let progressed = ledger.turn.progressed.clone();
             progressed
                 .into_iter()
                 .try_for_each(|doc| ledger.consider_prune(doc))
         });
+        self.wake_couriers();
     }
 
     /// Ends the turn. On success all of it is on disk.
@@ -102,6 +111,7 @@ impl Node {
                 ledger.abandoned.extend(turn.abandoned);
                 ledger.ready.extend(turn.events);
                 let progress = turn.progressed.into_iter().map(Some);
+                let progress = progress.chain(turn.rerouted.then_some(None));
                 ledger.ready.extend(progress.map(Event::Progress));
                 ledger.shrink_if_due();
             }
@@ -113,6 +123,7 @@ impl Node {
                     ledger.store.change_epoch(ledger.random.u64(..));
                 }
                 ledger.indexes.clear();
+                ledger.abandon_operations(&turn, error);
                 self.staged.clear();
                 self.connections.close_touched(ledger, error);
                 turn.exposed.values().for_each(|doc| ledger.make_stale(doc));
@@ -167,7 +178,7 @@ impl Node {
             if let Some(conn) = connections.dialler_of(remote) {
                 connections.close(ledger, conn, "the remote was removed".into())?;
             }
-            ledger.turn.events.push(Event::Progress(None));
+            ledger.turn.rerouted = true;
             ledger.store.remove_remote(remote).map(|()| true)
         })
     }
@@ -214,6 +225,7 @@ impl Node {
 
     /// Says that a connection is gone.
     pub fn disconnect(&mut self, conn: ConnId) {
+        self.ledger.desk.forget(conn);
         if let Some(Session::Dialler(dialler)) = self.connections.remove(conn) {
             let _ = self.write(|ledger, _| dialler.close(ledger));
         }

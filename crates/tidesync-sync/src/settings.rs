@@ -4,6 +4,10 @@ use tidesync_doc::DocRef;
 use tidesync_queue::RetryPolicy;
 use uuid::Uuid;
 
+use crate::operations::MergeRule;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
 /// The limits and timings of a [`Node`](crate::Node).
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -19,6 +23,16 @@ pub struct Settings {
     pub fold_records: u32,
     /// How many documents' indexes stay in memory.
     pub indexes_max: usize,
+    /// How two unsent operations on one object become one.
+    pub merge: MergeRule,
+    /// How long a repeated operation gets its first reply.
+    pub keep_replies: Duration,
+    /// How long the outcomes of this replica's operations can be collected.
+    pub keep_outcomes: Duration,
+    /// How long one handler's SQL may run.
+    pub sql_time: Duration,
+    /// How long handlers may run one after another before other work gets a turn.
+    pub round_time: Duration,
 }
 
 impl Default for Settings {
@@ -30,6 +44,11 @@ impl Default for Settings {
             compact_work_min: 512,
             fold_records: 256,
             indexes_max: 2048,
+            merge: MergeRule::default(),
+            keep_replies: DAY,
+            keep_outcomes: 30 * DAY,
+            sql_time: Duration::from_secs(1),
+            round_time: Duration::from_millis(5),
         }
     }
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use tidesync_queue::RetryPolicy;
-use tidesync_sync::Settings;
+use tidesync_sync::{Settings, operations::MergeRule};
 
 /// A replica's limits and timings. No setting weakens durability.
 ///
@@ -19,13 +19,24 @@ pub struct Config {
     pub heartbeat_timeout: Duration,
     /// How long connecting and the handshake may take. Default: 10 s.
     pub handshake_timeout: Duration,
-    /// The largest edit that is made or accepted. Default: 64 MiB.
+    /// The largest edit or payload that is made or accepted. Default: 64 MiB.
     pub change_bytes_max: usize,
-    /// With this many edits pending, further ones are refused. Default: no bound.
+    /// With this many edits and operations pending, further ones are refused. Default: no bound.
     pub outbox_edits_max: Option<u64>,
     /// How long a document stays loaded after it was last opened, if no handle holds it.
     /// At most 32 are kept so. Default: 30 s.
     pub keep_loaded: Duration,
+    /// How an unsent create or update takes in a later update of its object.
+    pub merge: MergeRule,
+    /// How long the outcomes of this replica's operations can be collected. Default: 30 days.
+    pub keep_outcomes: Duration,
+    /// How long a repeat of an operation that ran here gets the first reply. A later one still
+    /// runs nothing. Default: 24 hours.
+    pub keep_replies: Duration,
+    /// How long a transactional handler's SQL may run. Default: 1 s.
+    pub sql_timeout: Duration,
+    /// How long an async handler or an executor may take over one operation. Default: 30 s.
+    pub operation_timeout: Duration,
 }
 
 impl Default for Config {
@@ -43,6 +54,11 @@ impl Default for Config {
             change_bytes_max: settings.change_bytes_max,
             outbox_edits_max: None,
             keep_loaded: Duration::from_secs(30),
+            merge: settings.merge,
+            keep_outcomes: settings.keep_outcomes,
+            keep_replies: settings.keep_replies,
+            sql_timeout: settings.sql_time,
+            operation_timeout: Duration::from_secs(30),
         }
     }
 }
@@ -52,6 +68,10 @@ impl Config {
         Settings {
             retry: self.retry,
             change_bytes_max: self.change_bytes_max,
+            merge: self.merge.clone(),
+            keep_outcomes: self.keep_outcomes,
+            keep_replies: self.keep_replies,
+            sql_time: self.sql_timeout,
             ..Settings::default()
         }
     }

@@ -17,7 +17,7 @@ impl Replica {
         self.shared.engine.read(entries).await
     }
 
-    /// Every dead letter, oldest first.
+    /// Every dead letter: those of documents and then those of operations, oldest first.
     pub async fn dead_letters(&self) -> Result<Vec<DeadLetter>> {
         self.shared.engine.read(outbox::dead_letters).await
     }
@@ -33,6 +33,9 @@ impl Replica {
     /// follows in order.
     pub async fn retry(&self, key: Uuid) -> Result<()> {
         let retry = self.shared.engine.write(move |node| {
+            if node.retry_operation(key)? {
+                return Ok(());
+            }
             for letter in outbox::letters(node.store(), key)?.1 {
                 if !node.retry(&letter)? {
                     let reason = "these edits no longer apply: export or discard them";
@@ -46,6 +49,7 @@ impl Replica {
 
     /// A dead letter's data. For a refused entry it is the whole local document, as a file that
     /// `Automerge::load` reads. For edits that were set aside it is their changes, end to end.
+    /// For an operation it is the payload.
     pub async fn export(&self, key: Uuid) -> Result<Vec<u8>> {
         let export = (self.shared.engine).read(move |store| Export::read(store, key));
         let export = export.await?;
@@ -58,8 +62,16 @@ impl Replica {
     /// [`Error::Discarded`]. The version that had them is kept as a copy that never syncs, which
     /// this returns. Changes that another peer already holds stay in the document, and are only no
     /// longer offered to the remote; if that is all of them, there is no copy.
+    ///
+    /// Operations that depend on what is discarded become dead letters themselves.
     pub async fn discard(&self, key: Uuid) -> Result<Option<DocRef>> {
         let engine = &self.shared.engine;
+        if engine
+            .write(move |node| Ok(node.discard_operation(key)?))
+            .await?
+        {
+            return Ok(None);
+        }
         let (doc, letters) = engine
             .read(move |store| outbox::letters(store, key))
             .await?;

@@ -4,7 +4,7 @@ use futures::{Stream, StreamExt};
 use tidesync_doc::{DocError, DocRef, Editor, Patch, Value, View};
 use tokio::sync::broadcast::error::RecvError;
 
-use crate::{Error, Receipt, Replica, Result, engine::Rider, open_doc::OpenDoc, status};
+use crate::{Error, Receipt, Replica, Result, engine::Rider, open_doc::OpenDoc};
 
 /// An open document. Clones share it, and it stays in memory while any of them lives.
 ///
@@ -78,9 +78,9 @@ impl Doc {
     ) -> Result<Receipt> {
         let shared = &self.replica.shared;
         shared.edits.wait_for_room().await;
-        let _place = match shared.config.outbox_edits_max {
-            Some(bound) if !self.name.space().is_local() => Some(self.take_place(bound).await?),
-            _ => None,
+        let _place = match self.name.space().is_local() && rider.is_none() {
+            true => None,
+            false => self.replica.take_place().await?,
         };
         let mut state = self.open.current().await?;
         if let Some(error) = state.unconfirmed.as_ref().and_then(Receipt::failure) {
@@ -96,21 +96,6 @@ impl Doc {
         state.unconfirmed = is_pipelined.then(|| receipt.clone());
         self.open.publish(&mut state, Origin::Local);
         Ok(receipt)
-    }
-
-    /// Counts an edit against the outbox's bound. The count only rises, until it meets the bound
-    /// and is read from the store again.
-    async fn take_place(&self, bound: u64) -> Result<impl Drop> {
-        let shared = &self.replica.shared;
-        let mut pending = shared.pending_at_most.lock().await;
-        if *pending >= bound {
-            *pending = shared.engine.read(status::pending).await?;
-        }
-        if *pending >= bound {
-            return Err(Error::OutboxFull(*pending));
-        }
-        *pending += 1;
-        Ok(pending)
     }
 
     /// Reads the document, as it is with every change that this replica has.

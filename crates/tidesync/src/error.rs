@@ -41,15 +41,30 @@ pub enum Error {
     /// The edit was made on top of something that failed or was removed, and is not saved.
     #[error("the edit was not saved, because the document had to be loaded again")]
     NotSaved,
-    /// The outbox is at its bound. The edit was not made.
-    #[error("the outbox is full: {0} edits are pending")]
+    /// The outbox is at its bound. The edit was not made, or the operation not queued.
+    #[error("the outbox is full: {0} edits and operations are pending")]
     OutboxFull(u64),
-    /// The edit is in a dead letter or waits behind one. It is still saved.
-    #[error("the edit was not delivered: {0}")]
+    /// The edit or operation is in a dead letter or waits behind one. It is still saved.
+    #[error("it was not delivered: {0}")]
     Refused(String),
-    /// The edit was discarded with a dead letter.
-    #[error("the edit was discarded")]
+    /// The edit or operation was discarded with a dead letter.
+    #[error("it was discarded")]
     Discarded,
+    /// The operation cannot be queued as it is.
+    #[error("the operation was not queued: {0}")]
+    Operation(String),
+    /// Another operation was queued under the same key.
+    #[error("the key {0} was used before, for another operation")]
+    KeyReused(Uuid),
+    /// A value cannot be written as JSON, or a reply is not the JSON that was expected.
+    #[error("the payload does not fit: {0}")]
+    Payload(String),
+    /// The operation has ended with no reply to give.
+    #[error("the operation has no reply: {0}")]
+    NoReply(&'static str),
+    /// The app's own SQL failed, and was undone.
+    #[error("the app's SQL failed: {0}")]
+    Sql(String),
     /// The edit cannot reach that remote.
     #[error("no such remote syncs the edit's space")]
     NoRoute,

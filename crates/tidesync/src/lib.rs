@@ -8,6 +8,7 @@ mod error;
 mod gate;
 mod net;
 mod open_doc;
+mod operations;
 mod outbox;
 mod reader;
 mod receipt;
@@ -20,8 +21,13 @@ mod sync_once;
 pub use config::Config;
 pub use doc::{Change, Doc, Origin};
 pub use error::{Error, Result};
-pub use net::{Dial, Listen, Listener};
-pub use outbox::{DeadLetter, Entry, EntryState};
+#[cfg(feature = "http")]
+pub use net::Http;
+pub use net::{Dial, Executor};
+#[cfg(feature = "listen")]
+pub use net::{Listen, Listener};
+pub use operations::{After, Operation, OperationReceipt};
+pub use outbox::{DeadLetter, Entry, EntryState, QueuedOperation};
 pub use reader::{Problem, Reader};
 pub use receipt::Receipt;
 pub use remote::Remote;
@@ -32,8 +38,13 @@ pub use tidesync_doc::{
     Action, DocError, DocId, DocRef, Editor, JsonPatch, NameError, Patch, Space, Value, View,
     automerge, pointer,
 };
-pub use tidesync_queue::{RetryPolicy, StoreError};
-pub use tidesync_sync::{Offer, Review};
+pub use tidesync_queue::{RetryPolicy, StoreError, rusqlite};
+pub use tidesync_sync::{
+    Offer, Review,
+    operations::{
+        Failure, Finished, Handlers, Kind, MergeRule, Outcome, Payload, Reply, Request, merge_json,
+    },
+};
 pub use uuid::Uuid;
 
 /// Locks a mutex whose data stays valid even if a holder panics.

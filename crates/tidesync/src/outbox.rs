@@ -3,21 +3,27 @@
 use serde::Serialize;
 use tidesync_doc::{DocRef, Space};
 use tidesync_queue::{
-    Lane, LaneState, Letter, Pos, Record, RemoteKey, SpaceKey, Store, StoreError,
+    Lane, LaneState, Letter, OperationRow, OperationState, Pos, Record, RemoteKey, SpaceKey, Store,
+    StoreError,
 };
-use tidesync_sync::{Stored, doc_ref};
+use tidesync_sync::{
+    Stored, doc_ref,
+    operations::{Kind, Request},
+};
 use uuid::Uuid;
 
 use crate::{Error, Result};
 
-/// One batch of a document's changes that a remote is owed.
+/// What a remote is owed: one batch of a document's changes, or one operation.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Entry {
     /// Its idempotency key, which is fixed once it may have been sent.
     pub key: Uuid,
-    /// Its document.
-    pub doc: DocRef,
+    /// Its document, unless it is an operation.
+    pub doc: Option<DocRef>,
+    /// Its operation, unless it is of a document.
+    pub operation: Option<QueuedOperation>,
     /// The remote, or `None` if the document's space has none yet.
     pub remote: Option<String>,
     /// Where it stands.
@@ -32,6 +38,24 @@ pub struct Entry {
     pub reason: Option<String>,
 }
 
+/// What an operation in the outbox asks.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct QueuedOperation {
+    /// Its own id.
+    pub id: Uuid,
+    /// What it does.
+    pub kind: Kind,
+    /// Where it goes.
+    pub endpoint: String,
+    /// The object that it concerns.
+    pub object: Option<String>,
+    /// Its lane, which is empty for the default one.
+    pub lane: String,
+    /// When it was queued, in milliseconds since the Unix epoch.
+    pub queued_at_ms: u64,
+}
+
 /// Where an [`Entry`] stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,11 +63,13 @@ pub struct Entry {
 pub enum EntryState {
     /// It has never been sent, and may still merge with its neighbours.
     Open,
+    /// It is an operation, and waits for its turn or its answer.
+    Queued,
     /// It may have been sent, and has not been acknowledged.
     Sealed,
     /// It failed, and will be sent again.
     Retrying,
-    /// An earlier entry of its document failed.
+    /// An earlier entry of its document failed, or it is an operation that depends on a dead letter.
     Waiting,
     /// It was refused and holds no edits of this replica, so it is tried again now and then.
     Parked,
@@ -51,14 +77,16 @@ pub enum EntryState {
     Dead,
 }
 
-/// Edits that could not be delivered. They stay until the app retries or discards them.
+/// Edits or an operation that could not be delivered. It stays until the app retries or discards it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct DeadLetter {
     /// What to retry, export or discard it by: the key of the entry that failed.
     pub key: Uuid,
-    /// Its document.
-    pub doc: DocRef,
+    /// Its document, unless it is an operation.
+    pub doc: Option<DocRef>,
+    /// Its operation, unless it is of a document.
+    pub operation: Option<QueuedOperation>,
     /// The remote that did not take it, or `None` for edits that were set aside here.
     pub remote: Option<String>,
     /// How often it was sent.
@@ -68,6 +96,7 @@ pub struct DeadLetter {
 }
 
 /// The first entries of the outbox: for each space and remote, failed documents and then the rest.
+/// Operations come last.
 pub(crate) fn entries(store: &Store, limit: usize) -> Result<Vec<Entry>, StoreError> {
     let names = store.remotes()?;
     let mut entries = Vec::new();
@@ -90,7 +119,41 @@ pub(crate) fn entries(store: &Store, limit: usize) -> Result<Vec<Entry>, StoreEr
         }
     }
     entries.truncate(limit);
+    for operation in store.operations(limit - entries.len())? {
+        entries.push(operation_entry(store, operation)?);
+    }
     Ok(entries)
+}
+
+fn operation_entry(store: &Store, row: OperationRow) -> Result<Entry, StoreError> {
+    let request = match store.operation_body(row.seq).and_then(Request::decode) {
+        // It must still be listed, so that it can be discarded.
+        Err(StoreError::Damaged) => Request::default(),
+        other => other?,
+    };
+    Ok(Entry {
+        key: row.key,
+        doc: None,
+        remote: Some(row.remote),
+        state: match row.progress.state {
+            OperationState::Queued if row.progress.reason.is_some() => EntryState::Retrying,
+            OperationState::Queued => EntryState::Queued,
+            OperationState::Held => EntryState::Waiting,
+            OperationState::Dead => EntryState::Dead,
+        },
+        edits: 0,
+        bytes: request.payload.bytes().len() as u64,
+        attempts: row.progress.attempts,
+        reason: row.progress.reason,
+        operation: Some(QueuedOperation {
+            id: request.id,
+            kind: request.kind,
+            endpoint: request.endpoint,
+            object: request.object,
+            lane: row.lane,
+            queued_at_ms: request.queued_at.as_millis() as u64,
+        }),
+    })
 }
 
 struct Listing<'a> {
@@ -161,7 +224,8 @@ impl Listing<'_> {
         let own_failure = failed.and_then(|(lane, is_first)| is_first.then_some(lane));
         self.entries.push(Entry {
             key: record.key,
-            doc: doc_ref(&self.store.document(record.doc)?)?,
+            doc: Some(doc_ref(&self.store.document(record.doc)?)?),
+            operation: None,
             remote: self.name.clone(),
             state,
             edits: record.edits,
@@ -183,13 +247,31 @@ pub(crate) fn dead_letters(store: &Store) -> Result<Vec<DeadLetter>, StoreError>
     let describe = |letter: Letter| {
         Ok(DeadLetter {
             key: letter.key,
-            doc: doc_ref(&store.document(letter.doc)?)?,
+            doc: Some(doc_ref(&store.document(letter.doc)?)?),
+            operation: None,
             remote: name_of(&names, letter.remote),
             attempts: letter.attempts,
             reason: letter.reason,
         })
     };
-    store.letters()?.into_iter().map(describe).collect()
+    let describe_operation = |row| {
+        let entry = operation_entry(store, row)?;
+        Ok(DeadLetter {
+            key: entry.key,
+            doc: None,
+            operation: entry.operation,
+            remote: entry.remote,
+            attempts: entry.attempts,
+            reason: entry.reason.unwrap_or_default(),
+        })
+    };
+    let operations = store.dead_operations()?.into_iter().map(describe_operation);
+    store
+        .letters()?
+        .into_iter()
+        .map(describe)
+        .chain(operations)
+        .collect()
 }
 
 /// The letters under a key: one for each remote that did not take the entry.
@@ -201,15 +283,19 @@ pub(crate) fn letters(store: &Store, key: Uuid) -> Result<(DocRef, Vec<Letter>)>
 
 /// A dead letter's data, which takes time to unpack.
 pub(crate) enum Export {
-    Changes(Vec<u8>),
+    Bytes(Vec<u8>),
     Document(DocRef, Stored),
 }
 
 impl Export {
     pub(crate) fn read(store: &Store, key: Uuid) -> Result<Self> {
+        if let Some(operation) = store.operation_under(key)? {
+            let request = Request::decode(store.operation_body(operation.seq)?)?;
+            return Ok(Self::Bytes(request.payload.bytes().to_vec()));
+        }
         let (doc, _) = letters(store, key)?;
         if let Some(changes) = store.letter_data(key)? {
-            return Ok(Self::Changes(changes));
+            return Ok(Self::Bytes(changes));
         }
         let stored = Stored::find(store, &doc).map_err(|error| Error::reading(&doc, error))?;
         Ok(Self::Document(doc, stored.unwrap_or_default()))
@@ -217,7 +303,7 @@ impl Export {
 
     pub(crate) fn into_bytes(self) -> Result<Vec<u8>> {
         match self {
-            Self::Changes(changes) => Ok(changes),
+            Self::Bytes(bytes) => Ok(bytes),
             Self::Document(doc, stored) => match stored.unpack() {
                 Ok(history) => Ok(history.to_file()),
                 Err(error) => Err(Error::damaged(&doc, error)),

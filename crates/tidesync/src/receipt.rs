@@ -21,19 +21,17 @@ pub struct Receipt {
 
 impl Receipt {
     pub(crate) fn new(engine: Handle) -> (Self, Saving) {
-        let saved = Arc::new(SetOnce::new());
-        (
-            Self {
-                saved: saved.clone(),
-                engine,
-            },
-            Saving(saved),
-        )
+        let (saved, saving) = Saving::new();
+        (Self { saved, engine }, saving)
+    }
+
+    pub(crate) async fn ticket(&self) -> Result<Ticket> {
+        self.saved.wait().await.clone()
     }
 
     /// Waits until the edit is on this device's disk, with the edits that it was made on.
     pub async fn saved(&self) -> Result<()> {
-        self.saved.wait().await.clone().map(drop)
+        self.ticket().await.map(drop)
     }
 
     pub(crate) fn failure(&self) -> Option<Error> {
@@ -55,7 +53,7 @@ impl Receipt {
     }
 
     async fn wait(&self, remote: Option<String>) -> Result<()> {
-        let ticket = self.saved.wait().await.clone()?;
+        let ticket = self.ticket().await?;
         let (answer, answered) = oneshot::channel();
         let awaited = Awaited {
             ticket,
@@ -71,15 +69,20 @@ impl Receipt {
 
 /// The store thread's end of a receipt. If it is dropped unsettled, the replica has closed.
 #[derive(Debug)]
-pub(crate) struct Saving(Arc<SetOnce<Result<Ticket>>>);
+pub(crate) struct Saving<T = Ticket>(Arc<SetOnce<Result<T>>>);
 
-impl Saving {
-    pub(crate) fn settle(self, result: Result<Ticket>) {
+impl<T> Saving<T> {
+    pub(crate) fn new() -> (Arc<SetOnce<Result<T>>>, Self) {
+        let saved = Arc::new(SetOnce::new());
+        (saved.clone(), Self(saved))
+    }
+
+    pub(crate) fn settle(self, result: Result<T>) {
         let _ = self.0.set(result);
     }
 }
 
-impl Drop for Saving {
+impl<T> Drop for Saving<T> {
     fn drop(&mut self) {
         let _ = self.0.set(Err(Error::Closed));
     }

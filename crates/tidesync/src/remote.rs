@@ -34,7 +34,8 @@ impl Replica {
     }
 
     /// Disconnects from a remote and forgets its progress and dead letters, so that nothing is
-    /// kept for it. The documents stay. Says whether there was such a remote.
+    /// kept for it. The documents stay, and so do its operations, until that name is dialled again.
+    /// Says whether there was such a remote.
     pub async fn remove_remote(&self, name: &str) -> Result<bool> {
         self.shared.network.stop_remote(name);
         let name = name.to_owned();
@@ -131,6 +132,7 @@ pub(crate) struct RemoteState {
     pub(crate) conn: Option<ConnId>,
     pub(crate) standing: Option<Standing>,
     pub(crate) failure: Option<String>,
+    pub(crate) needs_sign_in: bool,
     /// Whether the latest connection did useful work.
     pub(crate) worked: bool,
     /// How many more entries may be sent, as of the start of the latest connection.
@@ -147,6 +149,7 @@ impl RemoteState {
             self.entries_sent = standing.sent;
             self.worked |= standing.worked;
             self.failure.take_if(|_| standing.worked);
+            self.needs_sign_in &= !standing.worked;
         }
     }
 
@@ -157,14 +160,11 @@ impl RemoteState {
     }
 
     fn debt(&self, store: &Store, name: &str) -> Result<Debt, StoreError> {
-        let Some(remote) = store.remote(name)? else {
-            return Ok(Debt::default());
-        };
         let mut spaces = Vec::new();
         for space in &self.spaces {
             spaces.extend(store.space(space.as_str())?);
         }
-        Debt::of(store, remote, spaces)
+        Debt::of(store, name, spaces)
     }
 }
 
@@ -209,7 +209,11 @@ pub(crate) fn drained(engine: &mut Engine) -> Result<Option<()>> {
         }
     }
     let serves_peers = engine.remotes.is_empty() && engine.node.peers() > 0;
-    Ok((!serves_peers || status::pending(store)? == 0).then_some(()))
+    Ok((!serves_peers
+        || status::pending_by_space(store)?
+            .values()
+            .all(|edits| *edits == 0))
+    .then_some(()))
 }
 
 /// Waits until the document is in the store, or every remote that syncs its space has said no.

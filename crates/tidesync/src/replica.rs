@@ -22,6 +22,7 @@ use crate::{
     gate::Gate,
     lock,
     net::Network,
+    operations::Keys,
     reader,
     registry::Registry,
     remote, status,
@@ -47,7 +48,8 @@ pub(crate) struct Shared {
     pub(crate) config: Config,
     pub(crate) engine: Handle,
     pub(crate) edits: Arc<Gate>,
-    pub(crate) pending_at_most: tokio::sync::Mutex<u64>,
+    pending_at_most: tokio::sync::Mutex<u64>,
+    pub(crate) keys: Keys,
     pub(crate) network: Network,
     /// Held for a round of [`Replica::sync_once`].
     pub(crate) rounds: tokio::sync::Mutex<()>,
@@ -69,13 +71,14 @@ impl Replica {
     /// Opens a store with other limits and timings than the default ones.
     pub async fn open_with(path: impl AsRef<Path>, config: Config) -> Result<Self> {
         let store = open_store(path.as_ref()).await?;
-        let engine = Engine::start(store, config.settings())?;
+        let engine = Engine::start(store, &config)?;
         let shared = Arc::new(Shared {
             network: Network::new(engine.clone(), config.clone()),
             config,
             engine,
             edits: Gate::new(UNSAVED_BYTES_MAX),
             pending_at_most: u64::MAX.into(),
+            keys: Keys::default(),
             rounds: ().into(),
             registry: Mutex::new(Registry::new()),
         });
@@ -130,6 +133,23 @@ impl Replica {
             open,
             replica: self.clone(),
         })
+    }
+
+    /// Counts an edit or operation against the outbox's bound, if it has one. The count only rises,
+    /// until it meets the bound and is read from the store again.
+    pub(crate) async fn take_place(&self) -> Result<Option<impl Drop>> {
+        let Some(bound) = self.shared.config.outbox_edits_max else {
+            return Ok(None);
+        };
+        let mut pending = self.shared.pending_at_most.lock().await;
+        if *pending >= bound {
+            *pending = self.shared.engine.read(status::pending).await?;
+        }
+        if *pending >= bound {
+            return Err(Error::OutboxFull(*pending));
+        }
+        *pending += 1;
+        Ok(Some(pending))
     }
 
     /// Whether this replica has a document. It loads nothing and asks no one.

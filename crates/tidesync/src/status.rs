@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use tidesync_queue::{LaneState, RemoteKey, SpaceKey, Store, StoreError};
+use tidesync_queue::{LaneState, OperationRow, OperationState, SpaceKey, Store, StoreError};
 
 use crate::{engine::Engine, remote::RemoteState};
 
@@ -16,7 +16,7 @@ pub struct Status {
     pub synced: bool,
     /// How many documents the store has.
     pub documents: u64,
-    /// This replica's own edits that are not delivered, dead ones included.
+    /// This replica's own edits and operations that are not delivered, dead ones included.
     pub pending: u64,
     /// How many dead letters there are.
     pub dead: u64,
@@ -40,10 +40,12 @@ pub struct RemoteStatus {
     pub connection: Connection,
     /// It is connected, has acknowledged all that it is owed, and all that it has is stored here.
     pub synced: bool,
-    /// This replica's own edits that it has not acknowledged.
+    /// This replica's own edits and operations that it has not acknowledged.
     pub pending: u64,
     /// How many entries of its logs have yet to arrive, at most, as of its last word.
     pub behind: u64,
+    /// It wants a token that it has not been given. Nothing uses attempts meanwhile.
+    pub needs_sign_in: bool,
     /// Why the last connection failed or ended, until the next one works.
     pub last_error: Option<String>,
 }
@@ -78,10 +80,13 @@ pub(crate) struct Debt {
 impl Debt {
     pub(crate) fn of(
         store: &Store,
-        remote: RemoteKey,
+        name: &str,
         spaces: impl IntoIterator<Item = SpaceKey>,
     ) -> Result<Self, StoreError> {
-        let mut debt = Self::default();
+        let mut debt = Self::of_operations(store, name)?;
+        let Some(remote) = store.remote(name)? else {
+            return Ok(debt);
+        };
         for space in spaces {
             let backlog = store.backlog(remote, space)?;
             debt.entries += backlog.entries;
@@ -104,11 +109,38 @@ impl Debt {
         }
         Ok(debt)
     }
+
+    fn of_operations(store: &Store, remote: &str) -> Result<Self, StoreError> {
+        let count = store.count_operations(remote, None)?;
+        let mut stuck = None;
+        for state in [OperationState::Held, OperationState::Dead] {
+            stuck = store.any_operation(remote, state)?.or(stuck);
+        }
+        let describe = |OperationRow { key, progress, .. }| {
+            format!(
+                "operation {key} was not delivered: {}",
+                progress.reason.unwrap_or_default()
+            )
+        };
+        Ok(Self {
+            entries: count,
+            edits: count,
+            parked: 0,
+            obstacle: stuck.map(describe),
+        })
+    }
 }
 
-/// This replica's own edits that are not delivered.
+/// This replica's own edits and operations that are not delivered.
 pub(crate) fn pending(store: &Store) -> Result<u64, StoreError> {
-    Ok(pending_by_space(store)?.values().sum())
+    Ok(pending_by_space(store)?.values().sum::<u64>() + count_operations(store, None)?)
+}
+
+fn count_operations(store: &Store, state: Option<OperationState>) -> Result<u64, StoreError> {
+    let remotes = store.addressees()?.into_iter();
+    remotes
+        .map(|remote| store.count_operations(&remote, state))
+        .sum()
 }
 
 pub(crate) fn pending_by_space(store: &Store) -> Result<BTreeMap<String, u64>, StoreError> {
@@ -131,14 +163,14 @@ impl Status {
             synced: false,
             documents: store.count_documents()?,
             pending: pending(store)?,
-            dead: store.count_letters()?,
+            dead: store.count_letters()? + count_operations(store, Some(OperationState::Dead))?,
             parked: 0,
             peers: 0,
             remotes: Vec::new(),
             last_error: None,
         };
         for (remote, name) in store.remotes()? {
-            let debt = Debt::of(store, remote, store.spaces_of(remote)?)?;
+            let debt = Debt::of(store, &name, store.spaces_of(remote)?)?;
             let state = live.get(&name);
             let standing = state.and_then(|state| state.standing.as_ref());
             status.parked += debt.parked;
@@ -151,6 +183,7 @@ impl Status {
                 pending: debt.edits,
                 behind: standing.map_or(0, |standing| standing.behind),
                 last_error: state.and_then(RemoteState::last_error),
+                needs_sign_in: state.is_some_and(|state| state.needs_sign_in),
                 name,
             });
         }

@@ -22,8 +22,9 @@ use tidesync_queue::{DocKey, DocumentRow, Origin, Record, Result, SpaceKey, Stor
 use uuid::Uuid;
 
 use crate::{
-    Event, Settings,
+    ConnId, Event, Settings,
     delivery::Abandoned,
+    operations::{Desk, Queue, Scribes, Woken},
     upkeep::{Need, Upkeep},
 };
 
@@ -34,6 +35,9 @@ pub(crate) struct Ledger {
     pub(crate) settings: Settings,
     pub(crate) indexes: Indexes,
     pub(crate) upkeep: Upkeep,
+    pub(crate) queue: Queue,
+    pub(crate) desk: Desk,
+    pub(crate) scribes: Scribes,
     /// The generation of each document that the app has loaded.
     pub(crate) open: HashMap<DocRef, u64>,
     pub(crate) generations: u64,
@@ -52,7 +56,12 @@ pub(crate) struct Turn {
     pub(crate) events: Vec<Event>,
     pub(crate) grown: BTreeSet<SpaceKey>,
     pub(crate) progressed: BTreeSet<DocKey>,
+    /// Whether a space has gained or lost a remote, which may change the fate of any edit.
+    pub(crate) rerouted: bool,
     pub(crate) abandoned: Vec<Abandoned>,
+    pub(crate) woken: Vec<Woken>,
+    /// The connections whose operations have run.
+    pub(crate) callers: BTreeSet<ConnId>,
     /// Documents whose lanes were changed from outside their sessions.
     pub(crate) relaned: BTreeSet<DocKey>,
     /// Documents that lost changes which a peer may hold.
@@ -85,6 +94,9 @@ impl Ledger {
         Self {
             random: fastrand::Rng::with_seed(store.epoch()),
             indexes: Indexes::new(settings.indexes_max),
+            queue: Queue::new(store.seq_at_open()),
+            desk: Desk::default(),
+            scribes: Scribes::default(),
             store,
             settings,
             upkeep: Upkeep::default(),
@@ -206,6 +218,7 @@ impl Ledger {
 
     /// Voids the loaded copy of a document. Its edits fail until it is opened again.
     pub(crate) fn make_stale(&mut self, doc: &DocRef) {
+        self.scribes.forget(doc);
         if let Some(generation) = self.open.remove(doc) {
             self.ready.push(Event::Stale { generation });
         }
@@ -220,7 +233,8 @@ impl Ledger {
 
     pub(crate) fn trouble(&mut self, doc: &DocRef, reason: String) {
         tracing::warn!(%doc, reason);
-        let doc = doc.clone();
-        self.turn.events.push(Event::Trouble { doc, reason });
+        self.turn
+            .events
+            .push(Event::Trouble(format!("{doc}: {reason}")));
     }
 }

@@ -9,6 +9,7 @@ use super::{Fault, feed::Feed, out_of_order, pull::Pull, push::Push};
 use crate::{
     ConnId,
     ledger::{Ledger, Source},
+    operations::{Courier, Woken},
     timers::earliest,
     wire::{Channel, FrameWriter, Message, handshake::Hello},
 };
@@ -20,8 +21,10 @@ pub struct Dial {
     pub remote: String,
     /// The spaces to sync.
     pub spaces: Vec<Space>,
-    /// How many entries the connection may send.
+    /// How many entries and operations the connection may send.
     pub entries_max: u64,
+    /// How long the other end keeps keys, if it is an executor and no replica.
+    pub key_window: Option<Duration>,
 }
 
 /// Where a connection to a remote stands.
@@ -77,6 +80,7 @@ pub(crate) struct Dialler {
     streams: Vec<Stream>,
     push: Push,
     pull: Pull,
+    courier: Courier,
 }
 
 fn stream(streams: &mut [Stream], channel: Channel, state: State) -> Result<&mut Stream, Fault> {
@@ -123,6 +127,7 @@ impl Dialler {
             streams,
             push: Push::new(conn, remote, dial.entries_max),
             pull: Pull::new(remote, source),
+            courier: Courier::new(&dial.remote, peer.change_bytes_max, dial.key_window),
         })
     }
 
@@ -142,6 +147,9 @@ impl Dialler {
                 self.pull.receive(ledger, stream, entry)?;
             }
             Message::Answer { key, outcome } => self.push.answer(ledger, streams, key, outcome)?,
+            Message::Verdict { lane, key, verdict } => {
+                self.courier.answer(ledger, lane, key, verdict)??
+            }
             Message::End { channel, end } => {
                 let link = &mut stream(streams, channel, State::Open)?.link;
                 if end.pos < link.peer.pos {
@@ -212,9 +220,19 @@ impl Dialler {
     }
 
     /// Sends about a frame of what is due and records progress. Says whether more remains.
-    pub(crate) fn pump(&mut self, ledger: &mut Ledger, out: &mut FrameWriter) -> Result<bool> {
+    pub(crate) fn pump(
+        &mut self,
+        ledger: &mut Ledger,
+        out: &mut FrameWriter,
+    ) -> Result<bool, Fault> {
+        if let Some(reason) = self.courier.reason_to_end() {
+            return Err(Fault::Away(reason.into()));
+        }
         self.pull.pump(ledger, &self.streams, out)?;
         let more = self.push.pump(ledger, &mut self.streams, out)?;
+        let before = self.courier.sent();
+        let more = more | self.courier.pump(ledger, self.push.budget(), out)?;
+        self.push.spend(self.courier.sent() - before);
         for stream in &mut self.streams {
             let oldest = stream.unanswered.front();
             stream.link.pushed.pos = oldest.map_or(stream.feed.cursor.pos, |pos| pos - 1);
@@ -241,6 +259,10 @@ impl Dialler {
         self.push.wake(doc);
     }
 
+    pub(crate) fn wake(&mut self, operation: &Woken) {
+        self.courier.wake(operation);
+    }
+
     /// Fetches a document ahead of the rest of its space.
     pub(crate) fn ask(&mut self, doc: &DocRef) {
         if let Some(stream) = self.streams.iter().find(|s| s.name == *doc.space()) {
@@ -261,13 +283,17 @@ impl Dialler {
     }
 
     pub(crate) fn timeout(&self) -> Option<Duration> {
-        earliest([self.push.timeout(), self.pull.timeout()])
+        earliest([
+            self.push.timeout(),
+            self.pull.timeout(),
+            self.courier.retry_at(),
+        ])
     }
 
     pub(crate) fn standing(&self, ledger: &mut Ledger) -> Result<Standing> {
         let mut standing = Standing {
             subscribed: self.streams.iter().all(|s| s.state != State::Asked),
-            retry_at: self.push.retry_at(),
+            retry_at: earliest([self.push.retry_at(), self.courier.retry_at()]),
             sent: self.push.sent(),
             ..Standing::default()
         };
@@ -282,8 +308,10 @@ impl Dialler {
             }
         }
         standing.caught_up = standing.subscribed && standing.behind == 0 && self.pull.is_idle();
-        standing.idle = standing.caught_up && self.push.is_idle(all_scanned, ledger.now);
-        standing.worked = standing.idle || self.push.was_answered();
+        standing.idle = standing.caught_up
+            && self.push.is_idle(all_scanned, ledger.now)
+            && self.courier.is_idle(self.push.budget() > 0);
+        standing.worked = standing.idle || self.push.was_answered() || self.courier.has_worked();
         Ok(standing)
     }
 }

@@ -3,13 +3,16 @@ use std::collections::VecDeque;
 use foldhash::HashSet;
 use tidesync_doc::{Clock, DocId, DocRef, Space};
 use tidesync_queue::{Cursor, Mark, Origin, Pos, Result, SpaceKey};
+use uuid::Uuid;
 
 use super::{Fault, SCAN_RECORDS, feed::Feed, out_of_order};
 use crate::{
     ConnId, Reviewer,
     ledger::{Ledger, Source},
+    operations::{Caller, Handlers},
     wire::{
-        Channel, Entry, FrameWriter, Message, Outcome, SPACES_MAX, WireError, handshake::Hello,
+        Channel, Entry, FrameWriter, LaneSlot, Message, Outcome, SPACES_MAX, Verdict, WireError,
+        handshake::Hello,
     },
 };
 
@@ -24,6 +27,8 @@ pub struct Listen {
     pub spaces: Option<std::sync::Arc<[Space]>>,
     /// Decides on each entry with new changes. Without one, all are accepted.
     pub reviewer: Option<Reviewer>,
+    /// What runs the operations that the peer sends.
+    pub handlers: Handlers,
 }
 
 impl std::fmt::Debug for Listen {
@@ -37,6 +42,7 @@ impl std::fmt::Debug for Listen {
 pub(crate) struct Listener {
     spaces: Option<std::sync::Arc<[Space]>>,
     source: Source,
+    caller: Caller,
     peer: Hello,
     /// `None` for a space that was denied.
     channels: Vec<Option<Subscription>>,
@@ -118,6 +124,10 @@ impl Listener {
                 is_remote: false,
                 reviewer: listen.reviewer,
             },
+            caller: Caller {
+                handlers: listen.handlers,
+                ..Caller::default()
+            },
             peer,
             channels: Vec::new(),
             fetches: VecDeque::new(),
@@ -167,6 +177,15 @@ impl Listener {
                     return Err(out_of_order("a report is ahead of what was sent"));
                 }
                 Ok(ledger.record_report(feed.space, pos, &except)?)
+            }
+            Message::Request {
+                lane,
+                restart,
+                absorbed,
+                request,
+            } => {
+                let from = ((self.source.conn, lane), &self.caller);
+                Ok(ledger.desk.take(from, restart, (request, absorbed))?)
             }
             _ => Err(out_of_order("only a listener sends this message")),
         }
@@ -236,6 +255,19 @@ impl Listener {
         subscription.tell_end(ledger, out)?;
         out.push(&Message::Answer { key, outcome });
         Ok(())
+    }
+
+    pub(crate) fn answer(
+        &self,
+        lane: LaneSlot,
+        key: Uuid,
+        mut verdict: Verdict,
+        out: &mut FrameWriter,
+    ) {
+        if let Verdict::Ran(reply) = &mut verdict {
+            reply.take_if(|reply| reply.bytes().len() as u64 > self.peer.change_bytes_max);
+        }
+        out.push(&Message::Verdict { lane, key, verdict });
     }
 
     pub(crate) fn resume(&self, doc: &DocRef, out: &mut FrameWriter) {

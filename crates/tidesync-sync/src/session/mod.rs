@@ -33,6 +33,8 @@ pub(crate) enum Fault {
     Peer(#[from] WireError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error("{0}")]
+    Away(String),
 }
 
 fn out_of_order(what: &'static str) -> Fault {

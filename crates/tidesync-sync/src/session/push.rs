@@ -316,6 +316,16 @@ impl Push {
         self.sent
     }
 
+    /// How many more entries the connection may send.
+    pub(super) fn budget(&self) -> u64 {
+        self.sent_max - self.sent
+    }
+
+    /// Counts operations against the budget.
+    pub(super) fn spend(&mut self, entries: u64) {
+        self.sent += entries;
+    }
+
     pub(super) fn was_answered(&self) -> bool {
         self.was_answered
     }

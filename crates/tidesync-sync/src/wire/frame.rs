@@ -55,13 +55,15 @@ impl Frame {
             let used = window.len() - rest.len();
             header_room -= used;
             bytes.advance(used);
-            match &mut message {
-                Message::Entry(entry) if payload_size <= bytes.len() => {
-                    entry.payload = bytes.split_to(payload_size);
-                    entry.unpacked = unpack(entry, &mut budget)?;
+            match message.payload_mut() {
+                Some(payload) if payload_size <= bytes.len() => {
+                    *payload = bytes.split_to(payload_size)
                 }
                 _ if payload_size == 0 => {}
                 _ => return Err(WireError::Malformed("a payload has a wrong size".into())),
+            }
+            if let Message::Entry(entry) = &mut message {
+                entry.unpacked = unpack(entry, &mut budget)?;
             }
             messages.push(message);
         }
@@ -101,10 +103,7 @@ impl FrameWriter {
         {
             self.end_frame();
         }
-        let payload: &[u8] = match message {
-            Message::Entry(entry) => &entry.payload,
-            _ => &[],
-        };
+        let payload = message.payload();
         // Neither these types nor a `Vec` can make serialising fail.
         let _ = postcard::to_io(&(message, payload.len()), &mut self.bytes);
         self.bytes.extend_from_slice(payload);

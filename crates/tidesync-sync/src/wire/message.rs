@@ -6,8 +6,13 @@ use tidesync_doc::{Actor, Batch, Clock, DocId, Hash, Snapshot, Space};
 use tidesync_queue::{Cursor, Mark, Pos};
 use uuid::Uuid;
 
+use crate::operations::{Payload, Request};
+
 /// A space on one connection: the number of `Subscribe` messages before its own.
 pub type Channel = u16;
+
+/// A lane of operations on one connection. The number is used again once all of it is answered.
+pub type LaneSlot = u16;
 
 /// One message. The order of the variants and their fields is the wire format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,6 +62,48 @@ pub enum Message {
     Answer { key: Uuid, outcome: Outcome },
     /// To the dialler: the listener is no longer busy with a document.
     Resume { channel: Channel, id: DocId },
+
+    /// To the listener: run an operation, which has taken in those under the `absorbed` keys.
+    /// With `restart`, nothing earlier in its lane is unanswered.
+    Request {
+        lane: LaneSlot,
+        restart: bool,
+        absorbed: Vec<Uuid>,
+        request: Box<Request>,
+    },
+    /// To the dialler: what became of the oldest unanswered operation of a lane.
+    Verdict {
+        lane: LaneSlot,
+        key: Uuid,
+        verdict: Verdict,
+    },
+}
+
+impl Message {
+    /// The bytes that follow the message in its frame.
+    pub(super) fn payload(&self) -> &[u8] {
+        match self {
+            Self::Entry(entry) => &entry.payload,
+            Self::Request { request, .. } => &request.payload.bytes,
+            Self::Verdict {
+                verdict: Verdict::Ran(Some(reply)),
+                ..
+            } => &reply.bytes,
+            _ => &[],
+        }
+    }
+
+    pub(super) fn payload_mut(&mut self) -> Option<&mut Bytes> {
+        match self {
+            Self::Entry(entry) => Some(&mut entry.payload),
+            Self::Request { request, .. } => Some(&mut request.payload.bytes),
+            Self::Verdict {
+                verdict: Verdict::Ran(Some(reply)),
+                ..
+            } => Some(&mut reply.bytes),
+            _ => None,
+        }
+    }
 }
 
 /// Something of one document, under an idempotency key.
@@ -137,4 +184,24 @@ pub enum Outcome {
     Retry(String, Option<Duration>),
     /// It failed for good, with a reason.
     Refused(String),
+}
+
+/// What became of an operation. After anything but `Ran`, the rest of its lane is `Skipped` until
+/// an operation restarts it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    /// It has run, now or before, and that is on disk. The reply is there unless it has expired.
+    Ran(Option<Payload>),
+    /// An earlier operation of its lane failed.
+    Skipped,
+    /// It did not run and uses no attempt, with a reason and the least time to wait.
+    Later(String, Option<Duration>),
+    /// It failed for now, with a reason and the least time to wait.
+    Retry(String, Option<Duration>),
+    /// It failed for good, with a reason.
+    Refused(String),
+    /// It did not run, and nothing will on this connection, for this reason.
+    Away(String),
+    /// The same, until the user signs in again.
+    SignIn(String),
 }

@@ -9,7 +9,9 @@ mod message;
 mod pieces;
 
 pub use frame::{Frame, FrameWriter};
-pub use message::{Channel, Content, Entry, Message, Outcome, Suspect, Unpacked};
+pub use message::{
+    Channel, Content, Entry, LaneSlot, Message, Outcome, Suspect, Unpacked, Verdict,
+};
 pub use pieces::{Joiner, PIECE_BYTES_MAX, Splitter};
 use tidesync_doc::FormatError;
 

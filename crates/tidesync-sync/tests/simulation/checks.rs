@@ -34,7 +34,7 @@ fn load(store: &Store, doc: &DocRef) -> Document {
     document
 }
 
-fn ids(document: &Document) -> Vec<i64> {
+pub(crate) fn ids(document: &Document) -> Vec<i64> {
     match document.view().unwrap().get("/items").unwrap() {
         Some(Value::List(items)) => items.iter().filter_map(Value::as_i64).collect(),
         _ => Vec::new(),
@@ -42,7 +42,11 @@ fn ids(document: &Document) -> Vec<i64> {
 }
 
 impl World {
-    fn store(&self, device: usize) -> &Store {
+    pub(crate) fn load(&self, device: usize, doc: &DocRef) -> Document {
+        load(self.store(device), doc)
+    }
+
+    pub(crate) fn store(&self, device: usize) -> &Store {
         self.devices[device].node.store()
     }
 

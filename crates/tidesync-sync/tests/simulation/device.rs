@@ -2,10 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
     time::Duration,
 };
 
@@ -13,9 +9,10 @@ use fastrand::Rng;
 use rusqlite::{Connection, MAIN_DB, backup::Backup};
 use tidesync_doc::{Batch, DocRef, Document, Effort, genesis};
 use tidesync_queue::{DocKey, RetryPolicy, Store};
-use tidesync_sync::{Job, Node, Settings, Ticket};
+use tidesync_sync::{Job, Node, Settings, Ticket, operations::Call};
+use uuid::Uuid;
 
-use crate::link::CHANGE_BYTES_MAX;
+use crate::{link::CHANGE_BYTES_MAX, operations::Queued};
 
 /// A store's bytes. An empty image is no store.
 pub(crate) type Image = Vec<u8>;
@@ -40,7 +37,10 @@ pub(crate) struct Device {
     pub(crate) undelivered: Vec<Edit>,
     /// Receipts are looked at only when the node says so, as in a real replica.
     pub(crate) progressed: BTreeSet<Option<DocKey>>,
-    commit_fails: Arc<AtomicBool>,
+    pub(crate) calls: Vec<Call>,
+    pub(crate) unsaved_operations: Vec<Queued>,
+    pub(crate) settled: BTreeSet<Uuid>,
+    commit_fails: bool,
 }
 
 impl Device {
@@ -49,9 +49,6 @@ impl Device {
         if !image.is_empty() {
             (connection.deserialize_read_exact(MAIN_DB, image, image.len(), false)).unwrap();
         }
-        let commit_fails = Arc::new(AtomicBool::new(false));
-        let fails = commit_fails.clone();
-        (connection.commit_hook(Some(move || fails.swap(false, Ordering::Relaxed)))).unwrap();
 
         // Everything is tiny, so that a short run folds, compacts, prunes and evicts.
         let settings = Settings {
@@ -64,8 +61,19 @@ impl Device {
             compact_work_min: random.u64(4..40),
             fold_records: random.u32(2..8),
             indexes_max: random.usize(1..4),
+            keep_replies: Duration::from_secs(random.u64(..100)),
+            // These two go by the real clock.
+            sql_time: Duration::MAX,
+            round_time: if random.bool() {
+                Duration::MAX
+            } else {
+                Duration::ZERO
+            },
+            ..Settings::default()
         };
         let store = Store::on_connection(connection, random.u64(..)).unwrap();
+        let doom = "CREATE TEMP TABLE doom (id PRIMARY KEY, other REFERENCES doom DEFERRABLE INITIALLY DEFERRED)";
+        store.connection().execute(doom, []).unwrap();
         let skew = Duration::from_secs(random.u64(..7200));
         Self {
             node: Node::new(store, settings, now + skew),
@@ -75,7 +83,10 @@ impl Device {
             unsaved: Vec::new(),
             undelivered: Vec::new(),
             progressed: BTreeSet::new(),
-            commit_fails,
+            calls: Vec::new(),
+            unsaved_operations: Vec::new(),
+            settled: BTreeSet::new(),
+            commit_fails: false,
         }
     }
 
@@ -93,8 +104,20 @@ impl Device {
         copy.serialize(MAIN_DB).unwrap().to_vec()
     }
 
-    pub(crate) fn fail_next_commit(&self) {
-        self.commit_fails.store(true, Ordering::Relaxed);
+    pub(crate) fn fail_next_commit(&mut self) {
+        self.commit_fails = true;
+    }
+
+    pub(crate) fn commit(&mut self) -> bool {
+        let store = self.node.store();
+        if store.is_writing() && std::mem::take(&mut self.commit_fails) {
+            // A deferred foreign key fails nothing until the commit.
+            store
+                .connection()
+                .execute("INSERT INTO doom VALUES (1, 2)", [])
+                .unwrap();
+        }
+        self.node.commit().is_ok()
     }
 
     /// A full disk fails whichever write first needs a new page.
@@ -106,9 +129,9 @@ impl Device {
             .unwrap();
     }
 
-    pub(crate) fn mend(&self) {
+    pub(crate) fn mend(&mut self) {
         self.set_disk_full(false);
-        self.commit_fails.store(false, Ordering::Relaxed);
+        self.commit_fails = false;
     }
 
     /// The generation of a loaded document. It is loaded first if need be, which may fail.

@@ -25,7 +25,8 @@ impl World {
         for _ in 0..self.random.usize(30..300) {
             let device = self.random.usize(..self.devices.len());
             match self.random.u8(..100) {
-                0..=17 => self.work(device),
+                0..=11 => self.work(device),
+                12..=17 => self.send(device),
                 18..=57 => self.move_bytes(),
                 58..=67 => self.reconnect(),
                 68..=77 => self.finish_job(device),
@@ -75,7 +76,9 @@ impl World {
             fault @ 0..=2 => {
                 self.prepare(device);
                 if fault == 0 {
-                    let _ = self.devices[device].node.commit();
+                    // No one hears how this commit went, nor what it made a dead letter.
+                    self.devices[device].commit();
+                    self.sidelined.extend(self.operations.iter().map(|o| o.key));
                 }
                 self.restart(device, self.devices[device].image());
             }
@@ -89,6 +92,13 @@ impl World {
             self.random.usize(1..4),
         );
         self.edit(device, doc, count);
+        self.end_turn(device);
+    }
+
+    fn send(&mut self, device: usize) {
+        for _ in 0..self.random.usize(1..5) {
+            self.queue_operation(device);
+        }
         self.end_turn(device);
     }
 
@@ -116,8 +126,15 @@ impl World {
     }
 
     fn finish_job(&mut self, device: usize) {
-        let jobs = self.devices[device].jobs.len();
-        if jobs > 0 {
+        let (jobs, calls) = (
+            self.devices[device].jobs.len(),
+            self.devices[device].calls.len(),
+        );
+        if calls > 0 && self.random.bool() {
+            let call = self.random.usize(..calls);
+            self.finish_call(device, call);
+            self.end_turn(device);
+        } else if jobs > 0 {
             self.devices[device].run_job(self.random.usize(..jobs));
             self.end_turn(device);
         }
@@ -165,6 +182,15 @@ impl World {
                 self.discards.insert((device, doc.unwrap()));
                 let _ = node.discard(letter);
             }
+            self.end_turn(device);
+        } else if let Some(dead) = node.store().dead_operations().unwrap().first() {
+            let _ = match self.random.bool() {
+                true => node.retry_operation(dead.key),
+                false => {
+                    self.has_discarded_operations = true;
+                    node.discard_operation(dead.key)
+                }
+            };
             self.end_turn(device);
         }
     }

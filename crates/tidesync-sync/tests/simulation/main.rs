@@ -8,6 +8,7 @@ mod checks;
 mod device;
 mod faults;
 mod link;
+mod operations;
 mod story;
 mod world;
 
@@ -49,6 +50,7 @@ fn simulate(seed: u64) -> u64 {
     world.suffer();
     world.recover();
     world.check_convergence();
+    world.check_operations();
     world.digest()
 }
 

@@ -27,7 +27,7 @@ pub(crate) fn event(device: usize, event: &Event) {
                 tell(format_args!("{device}: on {}: {}", conn.0, brief(&message)));
             }
         }
-        Event::Trouble { .. } | Event::Close { .. } | Event::Stale { .. } => {
+        Event::Trouble(_) | Event::Close { .. } | Event::Stale { .. } => {
             tell(format_args!("{device}: {event:?}"));
         }
         Event::Run(job) => tell(format_args!("{device}: starts {:.150}", format!("{job:?}"))),

@@ -13,10 +13,12 @@ use tidesync_sync::{
     ConnId, Dial, Event, Listen, Review,
     wire::{Frame, handshake::Hello},
 };
+use uuid::Uuid;
 
 use crate::{
     device::{Device, Image},
     link::{CHANGE_BYTES_MAX, Link},
+    operations::Queued,
     story,
 };
 
@@ -41,6 +43,12 @@ pub(crate) struct World {
     /// Where a dead letter was discarded.
     pub(crate) discards: BTreeSet<(usize, usize)>,
     pub(crate) forgeries: usize,
+    /// The operations that were reported saved.
+    pub(crate) operations: Vec<Queued>,
+    pub(crate) operations_made: u32,
+    /// The operations that have been dead or held.
+    pub(crate) sidelined: BTreeSet<Uuid>,
+    pub(crate) has_discarded_operations: bool,
     next_conn: u64,
     digest: DefaultHasher,
 }
@@ -85,6 +93,10 @@ impl World {
             losses: 0,
             discards: BTreeSet::new(),
             forgeries: 0,
+            operations: Vec::new(),
+            operations_made: 0,
+            sidelined: BTreeSet::new(),
+            has_discarded_operations: false,
             next_conn: 0,
             digest: DefaultHasher::new(),
         };
@@ -117,7 +129,7 @@ impl World {
     /// Takes a device's turn up to its flush. Whatever the node gives out until then leaves it.
     pub(crate) fn prepare(&mut self, index: usize) {
         let device = &mut self.devices[index];
-        device.node.set_time(self.now + device.skew);
+        device.node.begin(self.now + device.skew);
         device.node.prepare();
         self.dispatch(index);
     }
@@ -126,7 +138,8 @@ impl World {
     pub(crate) fn commit(&mut self, index: usize) {
         self.prepare(index);
         let device = &mut self.devices[index];
-        let is_saved = device.node.commit().is_ok();
+        let is_saved = device.commit();
+        let operations = std::mem::take(&mut device.unsaved_operations);
         let edits = std::mem::take(&mut device.unsaved);
         if !is_saved || !edits.is_empty() {
             let edits: Vec<_> = edits
@@ -141,9 +154,14 @@ impl World {
                 .progressed
                 .extend(edits.iter().map(|edit| Some(edit.ticket.doc)));
             device.undelivered.extend(edits);
+            device
+                .settled
+                .extend(operations.iter().map(|operation| operation.key));
+            self.operations.extend(operations);
         }
         self.dispatch(index);
         self.check_receipts(index);
+        self.check_settled_operations(index);
     }
 
     pub(crate) fn dispatch(&mut self, index: usize) {
@@ -177,7 +195,9 @@ impl World {
                 Event::Stale { generation } => device.unload(generation),
                 Event::Run(job) => device.jobs.push(*job),
                 Event::Progress(doc) => drop(device.progressed.insert(doc)),
-                Event::Trouble { .. } => {}
+                Event::Call(call) => device.calls.push(*call),
+                Event::Operation(key) => drop(device.settled.insert(key)),
+                Event::Verdict { .. } | Event::Trouble(_) => {}
             }
         }
     }
@@ -219,11 +239,13 @@ impl World {
         let listen = Listen {
             spaces: None,
             reviewer: Some(Arc::new(reviewer)),
+            handlers: self.handlers(),
         };
         let dial = Dial {
             remote: remote_name(to),
             spaces: spaces(),
             entries_max: u64::MAX,
+            key_window: None,
         };
         self.links.push(Link::new(conn, from, to));
         self.devices[to].node.accept(conn, listen, hello);
@@ -266,7 +288,7 @@ impl World {
     pub(crate) fn recover(&mut self) {
         story::tell(format_args!("the faults stop"));
         *self.whims.lock().unwrap() = None;
-        self.devices.iter().for_each(Device::mend);
+        self.devices.iter_mut().for_each(Device::mend);
         self.settle();
         // What was discarded but held elsewhere is offered again only behind a new edit.
         for (device, doc) in self.discards.clone() {
@@ -304,7 +326,13 @@ impl World {
             self.commit(receiver);
         }
         for index in 0..self.devices.len() {
+            while !self.devices[index].calls.is_empty() {
+                self.finish_call(index, 0);
+            }
             let device = &mut self.devices[index];
+            for dead in device.node.store().dead_operations().unwrap() {
+                device.node.retry_operation(dead.key).unwrap();
+            }
             while !device.jobs.is_empty() {
                 device.run_job(0);
             }
@@ -316,7 +344,10 @@ impl World {
             }
             self.commit(index);
         }
-        let has_work = |device: &Device| !device.jobs.is_empty();
+        let has_work = |device: &Device| {
+            let dead = device.node.store().dead_operations().unwrap();
+            device.jobs.len() + device.calls.len() + dead.len() > 0
+        };
         self.devices.iter().any(has_work) || !self.links.iter().all(Link::is_quiet)
     }
 }

@@ -85,9 +85,7 @@ impl Handle {
         let (answer, answered) = oneshot::channel();
         self.tell(|engine| {
             let result = step(&mut engine.node);
-            engine.after_commit.push(Box::new(|committed| {
-                let _ = answer.send(committed.clone().map_err(Error::from).and(result));
-            }));
+            engine.after_commit(|committed| drop(answer.send(committed.and(result))));
         });
         async { answered.await.unwrap_or(Err(Error::Closed)) }
     }

@@ -15,14 +15,19 @@ use foldhash::HashMap;
 pub(crate) use handle::Handle;
 use tidesync_doc::{Batch, DocRef};
 use tidesync_queue::{DocKey, Store, StoreError};
-use tidesync_sync::{ConnId, Event, Job, Node, Settings, Ticket, wire::Frame};
+use tidesync_sync::{
+    ConnId, Event, Job, Node, Ticket,
+    operations::Call,
+    wire::{Frame, Verdict},
+};
 use tokio::sync::{mpsc::UnboundedSender, oneshot, watch};
 
 use crate::{
-    Error, Result,
+    Config, Error, Result,
     gate::Charge,
     net::Outbound,
     open_doc::OpenDoc,
+    operations::{Waits, within_limits},
     receipt::{Awaited, Saving},
     remote::RemoteState,
 };
@@ -69,7 +74,7 @@ pub(crate) struct Edit {
 /// Runs right after its edit is taken, so that one commit holds the work of both.
 pub(crate) type Rider = Box<dyn FnOnce(&mut Engine, Result<Ticket>) + Send>;
 
-type AfterCommit = Box<dyn FnOnce(&Result<(), StoreError>) + Send>;
+type AfterCommit = Box<dyn FnOnce(Result<()>) + Send>;
 
 /// Asked after each turn until it says that it is done.
 type Waiter = Box<dyn FnMut(&mut Engine) -> bool + Send>;
@@ -84,6 +89,10 @@ pub(crate) struct Engine {
     receipts: HashMap<DocKey, Vec<Awaited>>,
     /// Receipts that came in this turn. They are first looked at after the commit.
     pub(crate) new_receipts: Vec<Awaited>,
+    pub(crate) operations: Waits,
+    /// HTTP requests that wait for their verdicts. One that was not taken gets `None`.
+    pub(crate) submitted: HashMap<ConnId, oneshot::Sender<Option<Verdict>>>,
+    operation_timeout: Duration,
     edits: Vec<(Saving, Ticket)>,
     after_commit: Vec<AfterCommit>,
     waiters: Vec<Waiter>,
@@ -114,20 +123,23 @@ impl Clock {
 }
 
 impl Engine {
-    pub(crate) fn start(store: Store, settings: Settings) -> Result<Handle> {
+    pub(crate) fn start(store: Store, config: &Config) -> Result<Handle> {
         let (commands, inbox) = mpsc::channel();
         let (changed, changes) = watch::channel(());
         let (_alive, alive) = watch::channel(());
         let handle = Handle::new(commands, changes, alive);
         let clock = Clock::start();
         let engine = Self {
-            node: Node::new(store, settings, clock.now()),
+            node: Node::new(store, config.settings(), clock.now()),
             sockets: HashMap::default(),
             docs: HashMap::default(),
             remotes: BTreeMap::new(),
             last_error: None,
             receipts: HashMap::default(),
             new_receipts: Vec::new(),
+            operations: Waits::default(),
+            submitted: HashMap::default(),
+            operation_timeout: config.operation_timeout,
             edits: Vec::new(),
             after_commit: Vec::new(),
             waiters: Vec::new(),
@@ -148,6 +160,11 @@ impl Engine {
 
     pub(crate) fn now(&self) -> Duration {
         self.clock.now()
+    }
+
+    /// Has the turn's result told, once it is known.
+    pub(crate) fn after_commit(&mut self, tell: impl FnOnce(Result<()>) + Send + 'static) {
+        self.after_commit.push(Box::new(tell));
     }
 
     fn run(mut self, inbox: mpsc::Receiver<Command>) {
@@ -181,8 +198,8 @@ impl Engine {
         inbox: &mpsc::Receiver<Command>,
         is_flooded: bool,
     ) -> Option<Stopped> {
+        self.node.begin(self.now());
         let began = self.now();
-        self.node.set_time(began);
         self.has_shown = false;
         loop {
             if let Some(stopped) = next.and_then(|command| self.obey(command)) {
@@ -237,18 +254,18 @@ impl Engine {
     fn end_turn(&mut self) {
         self.node.prepare();
         self.dispatch();
-        let result = self.node.commit();
+        let result = self.node.commit().map_err(Error::from);
         // Stale documents must know it before anyone hears that an edit failed.
         self.dispatch();
         if let Err(error) = &result {
             self.last_error = Some(error.to_string());
         }
         for (saving, ticket) in self.edits.drain(..) {
-            saving.settle(result.clone().map(|()| ticket).map_err(Into::into));
+            saving.settle(result.clone().map(|()| ticket));
         }
         self.after_commit
             .drain(..)
-            .for_each(|answer| answer(&result));
+            .for_each(|answer| answer(result.clone()));
         for awaited in std::mem::take(&mut self.new_receipts) {
             if let Some(awaited) = awaited.check(&self.node) {
                 let others = self.receipts.entry(awaited.doc()).or_default();
@@ -307,9 +324,12 @@ impl Engine {
                     docs.into_iter().for_each(|doc| self.check_receipts(doc));
                 }
                 Event::Run(job) => self.spawn(*job),
-                Event::Trouble { doc, reason } => {
-                    self.last_error = Some(format!("{doc}: {reason}"))
+                Event::Operation(key) => self.operations.check(key, &self.node),
+                Event::Call(call) => self.call(*call),
+                Event::Verdict { conn, verdict } => {
+                    let _ = (self.submitted.remove(&conn)).map(|answer| answer.send(Some(verdict)));
                 }
+                Event::Trouble(reason) => self.last_error = Some(reason),
             }
         }
     }
@@ -320,6 +340,14 @@ impl Engine {
         if !still.is_empty() {
             self.receipts.insert(doc, still);
         }
+    }
+
+    fn call(&self, call: Call) {
+        let (handle, limit) = (self.handle.clone(), self.operation_timeout);
+        self.handle.runtime().spawn(async move {
+            let result = within_limits(limit, async { call.start().await }).await;
+            handle.tell(move |engine| engine.node.finish_call(call.end(result)));
+        });
     }
 
     fn spawn(&self, job: Job) {

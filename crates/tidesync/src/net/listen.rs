@@ -1,37 +1,16 @@
 //! Accepting peers.
 
-use std::{
-    fmt,
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{fmt, net::SocketAddr, sync::Arc};
 
-use futures::SinkExt;
 use tidesync_doc::Space;
-use tidesync_sync::{
-    ConnId, Offer, Review, Reviewer,
-    wire::handshake::{self, Hello},
-};
-use tokio::{
-    net::{TcpListener, TcpStream, lookup_host},
-    sync::{mpsc, watch},
-    time::{Instant, sleep, timeout_at},
-};
-use tokio_tungstenite::tungstenite::{
-    Message,
-    handshake::server::{Callback, ErrorResponse, Request, Response},
-    http::{StatusCode, Uri, header::ORIGIN},
-};
+use tidesync_sync::{Offer, Review, Reviewer, operations::Handlers};
+use tokio::net::{TcpListener, lookup_host};
 
 use super::{
-    Context, Task,
-    socket::{self, Attached, Socket},
+    Task,
+    port::{Port, accept},
 };
 use crate::{Error, Replica, Result, lock};
-
-/// After a failure to accept, which is usually a lack of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Where a replica listens, and what it offers there.
 ///
@@ -45,6 +24,7 @@ pub struct Listen {
     origins: Vec<String>,
     no_auth: bool,
     reviewer: Option<Reviewer>,
+    handlers: Handlers,
 }
 
 impl Listen {
@@ -56,6 +36,7 @@ impl Listen {
             origins: Vec::new(),
             no_auth: false,
             reviewer: None,
+            handlers: Handlers::default(),
         }
     }
 
@@ -84,6 +65,13 @@ impl Listen {
     #[must_use]
     pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
         self.origins.push(origin.into());
+        self
+    }
+
+    /// Runs the operations that peers send, and plain HTTP requests with an `Idempotency-Key`.
+    #[must_use]
+    pub fn handlers(mut self, handlers: Handlers) -> Self {
+        self.handlers = handlers;
         self
     }
 
@@ -143,14 +131,6 @@ impl Listener {
     }
 }
 
-/// What every connection on one port shares.
-struct Port {
-    context: Arc<Context>,
-    offer: tidesync_sync::Listen,
-    origins: Vec<String>,
-    peer_id: String,
-}
-
 impl Replica {
     /// Accepts peers at an address, or as a [`Listen`] says, for as long as the replica lives.
     pub async fn listen(&self, listen: impl Into<Listen>) -> Result<Listener> {
@@ -182,6 +162,7 @@ impl Replica {
             offer: tidesync_sync::Listen {
                 spaces: spaces.map(Into::into),
                 reviewer: listen.reviewer,
+                handlers: listen.handlers,
             },
             origins: listen.origins,
             peer_id: uuid::Uuid::new_v4().simple().to_string(),
@@ -196,84 +177,4 @@ impl Replica {
             replica,
         })
     }
-}
-
-async fn accept(listener: TcpListener, port: Arc<Port>) {
-    // Connections see this dropped when the port closes.
-    let open = watch::Sender::new(());
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(serve(port.clone(), stream, open.subscribe()))),
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
-}
-
-async fn serve(port: Arc<Port>, stream: TcpStream, mut open: watch::Receiver<()>) {
-    let context = &port.context;
-    let now = Instant::now();
-    let deadline = now
-        .checked_add(context.config.handshake_timeout)
-        .unwrap_or(now);
-    let _ = stream.set_nodelay(true);
-    let upgrade =
-        tokio_tungstenite::accept_hdr_async_with_config(stream, &*port, Some(socket::config()));
-    // Boxed, so that an idle connection does not keep the room that these steps need.
-    let Ok(Ok(mut socket)) = Box::pin(timeout_at(deadline, upgrade)).await else {
-        return;
-    };
-    let reason = match Box::pin(timeout_at(deadline, greet(&port, &mut socket))).await {
-        Ok(Ok(peer)) => {
-            let (conn, offer) = (ConnId(context.next_id()), port.offer.clone());
-            let (sender, outbound) = mpsc::unbounded_channel();
-            let _attached = Attached(context, conn);
-            context.engine.tell(move |engine| {
-                engine.sockets.insert(conn, sender);
-                engine.node.accept(conn, offer, peer);
-            });
-            tokio::select! {
-                reason = socket::run(context, conn, &mut socket, outbound) => reason,
-                _ = open.changed() => "shutting down".into(),
-            }
-        }
-        Ok(Err(reason)) => reason,
-        Err(_) => "the handshake took too long".into(),
-    };
-    tracing::debug!(reason, "a peer's connection ended");
-    Box::pin(socket::goodbye(socket, &reason)).await;
-}
-
-async fn greet(port: &Port, socket: &mut Socket) -> Result<Hello, String> {
-    let hello = Hello::new(port.context.config.change_bytes_max);
-    let answered = handshake::answer(&socket::greeting(socket).await?, &port.peer_id, hello);
-    let (peer, reply) = answered.map_err(|error| error.to_string())?;
-    let sent = socket.send(Message::binary(reply)).await;
-    sent.map(|()| peer).map_err(|error| error.to_string())
-}
-
-/// Any web page can open a WebSocket to loopback, so its origin must be local or allowed.
-impl Callback for &Port {
-    fn on_request(self, request: &Request, response: Response) -> Result<Response, ErrorResponse> {
-        let is_allowed = |origin: &str| {
-            let is_named =
-                |named: &String| named.trim_end_matches('/').eq_ignore_ascii_case(origin);
-            is_local(origin) || self.origins.iter().any(is_named)
-        };
-        let mut origins = request.headers().get_all(ORIGIN).iter();
-        if origins.all(|origin| origin.to_str().is_ok_and(is_allowed)) {
-            return Ok(response);
-        }
-        let mut refusal = ErrorResponse::new(Some("this origin is not allowed".into()));
-        *refusal.status_mut() = StatusCode::FORBIDDEN;
-        Err(refusal)
-    }
-}
-
-fn is_local(origin: &str) -> bool {
-    let origin = origin.parse::<Uri>().unwrap_or_default();
-    let host = origin.host().unwrap_or_default().trim_matches(['[', ']']);
-    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

@@ -1,7 +1,16 @@
 //! The WebSocket driver: dialling, listening, and moving frames between sockets and the store.
 
 mod dial;
+mod dialler;
+mod executor;
+#[cfg(feature = "listen")]
 mod listen;
+#[cfg(feature = "listen")]
+mod port;
+#[cfg(feature = "listen")]
+mod requests;
+#[cfg(feature = "http")]
+mod rest;
 mod socket;
 
 use std::{
@@ -14,10 +23,14 @@ use std::{
 
 pub use dial::Dial;
 pub(crate) use dial::Target;
+pub use executor::Executor;
+#[cfg(feature = "listen")]
 pub use listen::{Listen, Listener};
+#[cfg(feature = "http")]
+pub use rest::Http;
 pub(crate) use socket::Outbound;
 use tidesync_doc::Space;
-use tidesync_sync::wire::SPACES_MAX;
+use tidesync_sync::{ConnId, wire::SPACES_MAX};
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinHandle,
@@ -56,6 +69,30 @@ struct Context {
 impl Context {
     fn next_id(&self) -> u64 {
         self.ids.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Says that a frame has left, if it had a flush token.
+    fn flushed(&self, conn: ConnId, token: Option<u64>) {
+        if let Some(token) = token {
+            (self.engine).tell(move |engine| engine.node.flushed(conn, token));
+        }
+    }
+}
+
+/// Why a connection to a remote failed or ended.
+#[derive(Debug)]
+struct Ending {
+    reason: String,
+    needs_sign_in: bool,
+}
+
+impl From<String> for Ending {
+    fn from(reason: String) -> Self {
+        let needs_sign_in = false;
+        Self {
+            reason,
+            needs_sign_in,
+        }
     }
 }
 
@@ -111,7 +148,7 @@ impl Network {
         let mut dialling = lock(&self.dialling);
         let id = self.context.next_id();
         let (context, controls) = (self.context.clone(), self.controls.subscribe());
-        let _task = dial::spawn(context, target.clone(), id, entries_max, controls);
+        let _task = dialler::spawn(context, target.clone(), id, entries_max, controls);
         let replaced = dialling.insert(target.name.clone(), Dialling { target, id, _task });
         (id, replaced.map(|dialling| dialling.target))
     }
@@ -130,7 +167,7 @@ impl Network {
             let name = name.to_owned();
             self.context
                 .engine
-                .tell(move |engine| dial::forget(engine, &name));
+                .tell(move |engine| dialler::forget(engine, &name));
         }
         is_current
     }
@@ -167,4 +204,10 @@ fn parse_spaces(names: &[String]) -> Result<Vec<Space>> {
         )));
     }
     Ok(spaces.into_iter().collect())
+}
+
+#[cfg(any(feature = "http", feature = "listen"))]
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|ip| ip.is_loopback())
 }

@@ -8,7 +8,11 @@ use tidesync_sync::{
     ConnId,
     wire::{Frame, Joiner, PIECE_BYTES_MAX, Splitter, printable},
 };
-use tokio::{net::TcpStream, sync::mpsc::UnboundedReceiver, time::timeout};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::mpsc::UnboundedReceiver,
+    time::timeout,
+};
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
@@ -26,7 +30,11 @@ const GOODBYE_TIME: Duration = Duration::from_secs(1);
 const FREE_PIECES: usize = 16;
 const CLOSE_REASON_BYTES_MAX: usize = 123;
 
-pub(super) type Socket = WebSocketStream<TcpStream>;
+pub(super) type Socket = WebSocketStream<Box<dyn Transport>>;
+
+pub(super) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 /// What the store's thread has for a socket.
 #[derive(Debug)]
@@ -163,11 +171,7 @@ async fn send(
                 for piece in splitter.split(&frame) {
                     sink.send(Message::binary(piece)).await.map_err(failed)?;
                 }
-                if let Some(token) = flush_token {
-                    context
-                        .engine
-                        .tell(move |engine| engine.node.flushed(conn, token));
-                }
+                context.flushed(conn, flush_token);
             }
             Some(Outbound::Close(reason)) => return Err(reason),
             None => return Err("shutting down".into()),
