@@ -13,6 +13,7 @@ pub use format::{
 };
 pub use id::{DocId, DocRef, NameError, Space};
 pub use model::{
-    Action, DEPTH_MAX, DocError, Document, Editor, Effort, History, JsonPatch, Patch, Rebuilt,
-    Removal, Unsound, Value, View, genesis, pointer,
+    Action, Conflict, ConflictedCopy, Counter, Cursor, DEPTH_MAX, Direction, DocError, Document,
+    Editor, Effort, Expand, History, JsonPatch, Mark, Patch, Policies, Policy, Rebuilt, Removal,
+    Revision, Text, TextUnit, Unsound, Value, View, genesis, pointer,
 };

@@ -1,11 +1,17 @@
-use automerge::{ActorId, Automerge, Change, ChangeHash, PatchLog, ReadDoc};
+use std::{sync::Mutex, time::Duration};
+
+use automerge::{ActorId, Automerge, Change, ChangeHash, ReadDoc};
 
 use super::{
-    DocError, Editor, History, Patch, Unsound, View,
+    Direction, DocError, Editor, History, Patch, Removal, TextUnit, Unsound, View,
+    conflict::Removals,
     draft::Draft,
     editor::LastText,
     error::guarded,
+    patch::Patches,
     replay::{self, Replay},
+    source::Source,
+    undo::Steps,
 };
 use crate::{Batch, Header};
 
@@ -34,21 +40,21 @@ pub enum Effort {
 #[derive(Debug)]
 pub struct Document {
     doc: Option<Automerge>,
+    unit: TextUnit,
     /// Cleared by a replay that gave another hash, so that a peer cannot cause a reload each time.
     may_replay: bool,
     last_text: LastText,
-    patches: Option<Vec<Patch>>,
+    /// The last change of this load's actor.
+    last_own: Option<ChangeHash>,
+    now: Duration,
+    patches: Patches,
+    removals: Mutex<Removals>,
+    /// `None` until undo is asked for.
+    steps: Option<Steps>,
 }
 
 pub(super) fn lost() -> Unsound {
     Unsound::new("the document must be loaded again")
-}
-
-pub(super) fn patch_log(active: bool) -> PatchLog {
-    match active {
-        true => PatchLog::active(),
-        false => PatchLog::inactive(),
-    }
 }
 
 pub(super) fn parse(header: Header<'_>) -> Result<Change, Unsound> {
@@ -56,26 +62,49 @@ pub(super) fn parse(header: Header<'_>) -> Result<Change, Unsound> {
 }
 
 impl Default for Document {
-    /// A document that has yet to be loaded.
+    /// A document that has yet to be loaded, and counts code points.
     fn default() -> Self {
-        Self {
-            doc: None,
-            may_replay: true,
-            last_text: None,
-            patches: None,
-        }
+        Self::new(TextUnit::default())
     }
 }
 
 impl Document {
+    /// A document that has yet to be loaded.
+    pub fn new(unit: TextUnit) -> Self {
+        Self {
+            doc: None,
+            unit,
+            may_replay: true,
+            last_text: None,
+            last_own: None,
+            now: Duration::ZERO,
+            patches: Patches::default(),
+            removals: Mutex::default(),
+            steps: None,
+        }
+    }
+
+    /// Loads a history to read it, without any invalid change that is yet to be set aside.
+    pub fn for_reading(history: &History) -> Result<Self, Unsound> {
+        let mut document = Self::default();
+        if let Err(error) = document.load(history, [0; 16]) {
+            let suspects = Vec::new();
+            let rebuilt = history.rebuild(&Removal::Invalid { suspects }, usize::MAX)?;
+            let (snapshot, tail) = (None, rebuilt.ok_or(error)?.kept);
+            document.load(&History { snapshot, tail }, [0; 16])?;
+        }
+        Ok(document)
+    }
+
     /// Replaces the content. The actor must be one that has never been used.
     pub fn load(&mut self, history: &History, actor: [u8; 16]) -> Result<(), Unsound> {
-        self.take_patches();
-        let patches = self.patches.take();
+        let patches = std::mem::take(&mut self.patches).fresh();
+        (self.last_own, self.removals) = (None, Mutex::default());
         let tail: Vec<_> = history.tail.iter().collect();
         let load = |this: &mut Self| {
             this.doc = None;
-            this.doc = Some(history.load_snapshot()?.with_actor(ActorId::from(actor)));
+            let doc = history.load_snapshot_in(this.unit)?;
+            this.doc = Some(doc.with_actor(ActorId::from(actor)));
             this.apply(&tail, Effort::Full)
         };
         let could_replay = self.may_replay;
@@ -84,6 +113,11 @@ impl Document {
             loaded = load(self);
         }
         self.patches = patches;
+        if let (Some(steps), Some(doc)) = (&mut self.steps, &self.doc)
+            && !steps.fit(doc)
+        {
+            *steps = Steps::default();
+        }
         loaded.map(drop)
     }
 
@@ -94,20 +128,24 @@ impl Document {
 
     /// The document as it is now.
     pub fn view(&self) -> Result<View<'_>, Unsound> {
-        self.doc.as_ref().map(View).ok_or_else(lost)
+        let source = Source::plain(self.doc.as_ref().ok_or_else(lost)?);
+        let removals = &self.removals;
+        Ok(View { source, removals })
+    }
+
+    /// Sets the time since the Unix epoch, which later edits carry and undo groups typing by.
+    pub fn set_time(&mut self, now: Duration) {
+        self.now = now;
     }
 
     /// Turns the gathering of patches on or off. It costs time, so it is off at first.
     pub fn gather_patches(&mut self, on: bool) {
-        self.patches = on.then(|| self.take_patches());
+        self.patches = Patches(on.then(|| self.take_patches()));
     }
 
     /// The patches gathered since the last call.
     pub fn take_patches(&mut self) -> Vec<Patch> {
-        self.patches
-            .as_mut()
-            .map(std::mem::take)
-            .unwrap_or_default()
+        self.patches.take()
     }
 
     /// Runs one edit, and gives its result and its changes: none if it wrote nothing new.
@@ -116,10 +154,54 @@ impl Document {
         bytes_max: usize,
         edit: impl FnOnce(&mut Editor) -> Result<T, DocError>,
     ) -> Result<(T, Batch), DocError> {
+        let mut is_typing = false;
+        let (result, changes) = self.transact(bytes_max, |editor| {
+            edit(editor).inspect(|_| is_typing = editor.is_typing)
+        })?;
+        if let (Some(steps), Some(doc)) = (&mut self.steps, &self.doc) {
+            let text = self.last_text.as_ref().filter(|_| is_typing);
+            steps.record(own(doc, &changes), text.map(|(_, id)| id.clone()), self.now);
+        }
+        Ok((result, changes))
+    }
+
+    /// Has edits recorded for undo from now on, and makes the next one begin a step.
+    pub fn begin_step(&mut self) {
+        self.steps.get_or_insert_default().end_step();
+    }
+
+    /// Whether there is a step to take back, though others may have overwritten all of it.
+    pub fn can_go(&self, direction: Direction) -> bool {
+        self.steps
+            .as_ref()
+            .is_some_and(|steps| steps.has(direction))
+    }
+
+    /// Undoes or redoes one step, and gives the changes: none if there was nothing to take back.
+    pub fn go(&mut self, direction: Direction, bytes_max: usize) -> Result<Batch, DocError> {
+        // A failure leaves no steps, since those that are left may refer to what was not written.
+        let Some(mut steps) = self.steps.as_mut().map(std::mem::take) else {
+            return Ok(Batch::default());
+        };
+        self.last_text = None;
+        let ((), changes) = self.transact(bytes_max, |it| steps.take_back(direction, it))?;
+        steps.record_reversal(direction, own(self.view()?.automerge(), &changes));
+        self.steps = Some(steps);
+        Ok(changes)
+    }
+
+    fn transact<T>(
+        &mut self,
+        bytes_max: usize,
+        edit: impl FnOnce(&mut Editor) -> Result<T, DocError>,
+    ) -> Result<(T, Batch), DocError> {
         let doc = self.doc.take().ok_or_else(lost)?;
+        let time = self.now.as_secs() as i64;
         let mut editor = Editor {
-            draft: Draft::begin(doc, self.patches.is_some()),
+            draft: Draft::begin(doc, self.patches.fresh(), self.last_own, time),
             last_text: self.last_text.take(),
+            is_typing: true,
+            policies: Default::default(),
             bytes: 0,
             bytes_max,
         };
@@ -131,16 +213,14 @@ impl Document {
             }
         };
         let doc = editor.draft.commit()?;
-        let (changes, patches) = editor.draft.take_results();
-        if changes.size() > bytes_max {
-            let (size, limit) = (changes.size(), bytes_max);
+        let draft = editor.draft;
+        if draft.changes.size() > bytes_max {
+            let (size, limit) = (draft.changes.size(), bytes_max);
             return Err(DocError::TooLarge { size, limit });
         }
-        (self.doc, self.last_text) = (Some(doc), editor.last_text);
-        self.patches
-            .iter_mut()
-            .for_each(|all| all.extend_from_slice(&patches));
-        Ok((result, changes))
+        (self.doc, self.last_text, self.last_own) = (Some(doc), editor.last_text, draft.last_own);
+        self.patches.append(draft.patches);
+        Ok((result, draft.changes))
     }
 
     /// Applies changes made elsewhere, skipping those that it has. Gives `false` if the effort
@@ -178,8 +258,8 @@ impl Document {
         let mut changes = changes.into_iter().peekable();
         if self.may_replay && ops * REPLAY_COST <= size {
             while let Some(change) = changes.peek() {
-                match replay::replay(doc, change, patch_log(self.patches.is_some())) {
-                    Replay::Proved(log) => self.record_patches(doc, *log),
+                match replay::replay(doc, change, self.patches.log()) {
+                    Replay::Proved(log) => self.patches.record(doc, *log),
                     Replay::Declined => break,
                     Replay::Diverged => {
                         self.may_replay = false;
@@ -195,19 +275,19 @@ impl Document {
         if effort == Effort::Light && size > LIGHT_DOCUMENT_MAX {
             return Ok(false);
         }
-        let mut log = patch_log(self.patches.is_some());
+        let mut log = self.patches.log();
         doc.apply_changes_batch_log_patches(changes, &mut log)
             .map_err(Unsound::new)?;
         if !doc.get_missing_deps(&[]).is_empty() {
             return Err(Unsound::new("a change depends on one that is missing"));
         }
-        self.record_patches(doc, log);
+        self.patches.record(doc, log);
         Ok(true)
     }
+}
 
-    fn record_patches(&mut self, doc: &Automerge, mut log: PatchLog) {
-        if let Some(patches) = &mut self.patches {
-            patches.extend(doc.make_patches(&mut log).into_iter().map(Patch::from));
-        }
-    }
+/// The changes of an edit that are its author's own, and not ones that every device makes alike.
+fn own(doc: &Automerge, changes: &Batch) -> Vec<ChangeHash> {
+    let own = (changes.headers()).filter(|change| change.actor == doc.get_actor().to_bytes());
+    own.map(|change| ChangeHash(*change.hash)).collect()
 }

@@ -1,18 +1,16 @@
 //! The Automerge transactions behind one edit.
 //!
-//! An edit is one transaction unless it creates a top-level container. That is a change of its
-//! own, so the transaction is committed before it and a new one begins after it. All of the
-//! changes are then saved together.
+//! An edit is one transaction unless it needs a change that is made outside of one, such as a
+//! shared container. The transaction is then committed before it and a new one begins after it.
+//! All of the changes are saved together.
 
 use automerge::{
-    Automerge, Change, ObjId, ROOT, ReadDoc,
-    transaction::{OwnedTransaction, Transactable},
+    Automerge, Change, ChangeHash, ObjId, ROOT, ReadDoc,
+    transaction::{CommitOptions, OwnedTransaction, Transactable},
 };
 
 use super::{
-    DocError, Patch, Unsound,
-    document::{lost, patch_log},
-    seed::{self, Container},
+    DocError, Unsound, Value, document::lost, error::guarded, ops::Ops, patch::Patches, seed::Bed,
 };
 use crate::{Batch, FormatError};
 
@@ -24,17 +22,31 @@ const SHARED_CONTAINERS_MAX: usize = 128;
 pub(super) struct Draft {
     /// `None` once a step between two transactions has failed.
     tx: Option<OwnedTransaction>,
-    changes: Batch,
-    patches: Option<Vec<Patch>>,
+    pub(super) changes: Batch,
+    pub(super) patches: Patches,
+    /// The last change of the document's own actor.
+    pub(super) last_own: Option<ChangeHash>,
+    /// The message of the transaction under way.
+    pub(super) message: Option<String>,
+    /// Seconds since the Unix epoch.
+    time: i64,
     root_is_full: bool,
 }
 
 impl Draft {
-    pub(super) fn begin(doc: Automerge, with_patches: bool) -> Self {
+    pub(super) fn begin(
+        doc: Automerge,
+        patches: Patches,
+        last_own: Option<ChangeHash>,
+        time: i64,
+    ) -> Self {
         let mut draft = Self {
             tx: None,
             changes: Batch::default(),
-            patches: with_patches.then(Vec::new),
+            patches,
+            last_own,
+            message: None,
+            time,
             root_is_full: false,
         };
         draft.resume(doc);
@@ -53,39 +65,71 @@ impl Draft {
         self.changes.ops() + self.tx.as_ref().map_or(0, |tx| tx.pending_ops() as u64)
     }
 
-    /// Creates the container that every device creates alike at `key`, unless the key is taken
-    /// or has held that container before.
+    /// Creates the container of this value's kind that every device creates alike at `key`,
+    /// unless the key is taken or has held that container before.
     pub(super) fn shared_container(
         &mut self,
         key: &str,
-        kind: Container,
+        like: &Value,
     ) -> Result<Option<ObjId>, DocError> {
         if self.root_is_full || self.reading()?.get(ROOT, key)?.is_some() {
             return Ok(None);
         }
-        let change = seed::container(key, kind);
+        let change = Bed::ROOT.seed(key, like).change;
         let tx = self.reading()?;
         let is_new = !tx.get_missing_deps(&[change.hash()]).is_empty();
         self.root_is_full = tx.keys(ROOT).nth(SHARED_CONTAINERS_MAX - 1).is_some();
         if self.root_is_full || !is_new {
             return Ok(None);
         }
-
-        let mut doc = self.commit()?;
-        self.record(&change)?;
-        let mut log = patch_log(self.patches.is_some());
-        doc.apply_changes_log_patches([change], &mut log)?;
-        self.record_patches(&doc, log);
-        self.resume(doc);
+        self.apply_with(|_| Ok(vec![change]))?;
         Ok(self.reading()?.get(ROOT, key)?.map(|(_, id)| id))
     }
 
-    /// The changes and patches of all that has been committed.
-    pub(super) fn take_results(&mut self) -> (Batch, Vec<Patch>) {
-        (
-            std::mem::take(&mut self.changes),
-            self.patches.take().unwrap_or_default(),
-        )
+    /// Reads the document between two transactions, where it can say more than inside one.
+    pub(super) fn between<T>(
+        &mut self,
+        read: impl FnOnce(&Automerge) -> Result<T, DocError>,
+    ) -> Result<T, DocError> {
+        let doc = self.commit()?;
+        let result = read(&doc);
+        self.resume(doc);
+        result
+    }
+
+    /// Makes changes between two transactions, and applies them.
+    pub(super) fn apply_with(
+        &mut self,
+        make: impl FnOnce(&Automerge) -> Result<Vec<Change>, DocError>,
+    ) -> Result<(), DocError> {
+        let changes = self.between(make)?;
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let mut doc = self.commit()?;
+        for change in &changes {
+            self.record(&doc, change)?;
+        }
+        let mut log = self.patches.log();
+        let apply = || (doc.apply_changes_log_patches(changes, &mut log)).map_err(Unsound::new);
+        guarded(apply)?;
+        self.patches.record(&doc, log);
+        self.resume(doc);
+        Ok(())
+    }
+
+    /// Makes this actor's next change operation by operation, and applies it.
+    pub(super) fn craft(
+        &mut self,
+        write: impl FnOnce(&Automerge, &mut Ops) -> Result<(), DocError>,
+    ) -> Result<(), DocError> {
+        self.between(|_| Ok(()))?;
+        let (previous, time) = (self.last_own, self.time);
+        self.apply_with(|doc| {
+            let mut ops = Ops::next(doc, previous, time);
+            write(doc, &mut ops)?;
+            Ok(Vec::from_iter((!ops.is_empty()).then(|| ops.into_change())))
+        })
     }
 
     /// The document as it was before, unless a part of the edit is committed already.
@@ -95,29 +139,27 @@ impl Draft {
     }
 
     fn resume(&mut self, doc: Automerge) {
-        let log = patch_log(self.patches.is_some());
-        self.tx = doc.into_transaction(Some(log), None).ok();
+        self.tx = doc.into_transaction(Some(self.patches.log()), None).ok();
     }
 
     pub(super) fn commit(&mut self) -> Result<Automerge, DocError> {
-        let (doc, hash, log) = self.tx.take().ok_or_else(lost)?.commit();
+        let (message, time) = (self.message.take(), Some(self.time));
+        let tx = self.tx.take().ok_or_else(lost)?;
+        let (doc, hash, log) = tx.commit_with(CommitOptions { message, time });
         if let Some(hash) = hash {
-            self.record(&doc.get_change_by_hash(&hash).ok_or_else(lost)?)?;
-            self.record_patches(&doc, log);
+            self.record(&doc, &doc.get_change_by_hash(&hash).ok_or_else(lost)?)?;
+            self.patches.record(&doc, log);
         }
         Ok(doc)
     }
 
-    fn record(&mut self, change: &Change) -> Result<(), DocError> {
+    fn record(&mut self, doc: &Automerge, change: &Change) -> Result<(), DocError> {
+        if change.actor_id() == doc.get_actor() {
+            self.last_own = Some(change.hash());
+        }
         match self.changes.push_chunks(change.raw_bytes()) {
             Err(FormatError::TooLarge { .. }) => Err(DocError::TooManyOps),
             other => Ok(other.map_err(Unsound::from)?),
-        }
-    }
-
-    fn record_patches(&mut self, doc: &Automerge, mut log: automerge::PatchLog) {
-        if let Some(patches) = &mut self.patches {
-            patches.extend(doc.make_patches(&mut log).into_iter().map(Patch::from));
         }
     }
 }

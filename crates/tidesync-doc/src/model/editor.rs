@@ -4,17 +4,20 @@ use automerge::{
 };
 use jsonptr::{Pointer, index::Index};
 
-use super::{DocError, Value, draft::Draft, path, seed::Container, view};
+use super::{DocError, Policies, Value, draft::Draft, path, source::Source};
 use crate::OPS_MAX;
 
 /// Edits a document inside one transaction: all of it is saved, or none.
 ///
 /// Paths are JSON Pointers, such as `/items/0/title`. Maps on the way to a path are created if
-/// they are missing. Text positions count Unicode code points.
+/// they are missing. Text positions count the replica's [`TextUnit`](crate::TextUnit).
 #[derive(Debug)]
 pub struct Editor {
     pub(super) draft: Draft,
     pub(super) last_text: LastText,
+    /// Whether it has done nothing but splice text.
+    pub(super) is_typing: bool,
+    pub(super) policies: Policies,
     /// At least how large the edit is so far, and how large it may get.
     pub(super) bytes: usize,
     pub(super) bytes_max: usize,
@@ -33,32 +36,37 @@ struct Place {
 impl Editor {
     /// The value at `path`, with this transaction's writes.
     pub fn get(&self, path: &str) -> Result<Option<Value>, DocError> {
-        view::get(self.draft.reading()?, path)
+        self.source()?.get(path::parse(path)?)
     }
 
     /// The text or string at `path`.
     pub fn text(&self, path: &str) -> Result<String, DocError> {
-        view::text(self.draft.reading()?, path)
+        self.source()?.text(path::parse(path)?)
     }
 
-    /// The entries of the map, the items of the list or the code points of the text at `path`.
+    /// The entries of the map, the items of the list or the units of the text at `path`.
     pub fn length(&self, path: &str) -> Result<usize, DocError> {
-        view::length(self.draft.reading()?, path)
+        self.source()?.length(path::parse(path)?)
     }
 
     /// Sets a map's key or replaces a list's item. The index `-` appends.
     pub fn put(&mut self, path: &str, value: impl Into<Value>) -> Result<(), DocError> {
-        self.write(path::parse(path)?, value.into(), path.ends_with("/-"))
+        let (appends, path) = (path.ends_with("/-"), self.path_to_write(path)?);
+        self.write(path, value.into(), appends)
     }
 
     /// Inserts before a list's item, or at its end. In a map it is [`put`](Self::put).
     pub fn insert(&mut self, path: &str, value: impl Into<Value>) -> Result<(), DocError> {
-        self.write(path::parse(path)?, value.into(), true)
+        let path = path::parse(path)?;
+        if let Some(parent) = path.parent() {
+            self.path_to_write(parent.as_str())?;
+        }
+        self.write(path, value.into(), true)
     }
 
     /// Appends to the list at `path`, creating the list if it is missing.
     pub fn push(&mut self, path: &str, value: impl Into<Value>) -> Result<(), DocError> {
-        let (path, value) = (path::parse(path)?, value.into());
+        let (path, value) = (self.path_to_write(path)?, value.into());
         self.take_room(value.ops(path.count() + 1)?, value.bytes())?;
         match self.find_or_create(path, Value::List(Vec::new()))? {
             (automerge::Value::Object(ObjType::List), parent) => {
@@ -71,56 +79,31 @@ impl Editor {
 
     /// Removes a map's key or a list's item, which must be there.
     pub fn delete(&mut self, path: &str) -> Result<(), DocError> {
-        let path = path::parse(path)?;
+        let path = self.path_to_write(path)?;
         if path.is_root() {
             return self.replace_root(Value::Map(Default::default()));
         }
-        path::find(self.draft.reading()?, path)?.ok_or_else(|| path::missing(path))?;
+        self.source()?.require(path)?;
         let place = self.place(path, false)?;
         Ok(self.tx()?.delete(place.parent, place.prop)?)
     }
 
-    /// Replaces `delete` code points at `position` with `text`. Missing text is created, and a
-    /// plain string becomes text.
-    pub fn splice(
+    /// Removes a range of a list or a text.
+    pub(super) fn remove_range(
         &mut self,
         path: &str,
-        position: usize,
-        delete: usize,
-        text: &str,
+        index: usize,
+        length: usize,
     ) -> Result<(), DocError> {
-        let path = path::parse(path)?;
-        let end = position.saturating_add(delete);
-        let check_end = |length| match end <= length {
-            true => Ok(()),
-            false => Err(out_of_range(path, end, length)),
-        };
-        let doc = self.draft.reading()?;
-        let (existing, start_with) = match &self.last_text {
-            Some((last_path, id)) if last_path == path.as_str() => {
-                (Some(id.clone()), String::new())
-            }
-            _ => text_at(doc, path)?,
-        };
-        check_end(match &existing {
-            Some(id) => doc.length(id),
-            None => start_with.chars().count(),
-        })?;
-        self.take_room(delete + text.chars().count(), text.len())?;
-        let id = match existing {
-            Some(id) => id,
-            None => self.create(path, Value::Text(start_with))?.1,
-        };
-        (self.draft.writing()?).splice_text(&id, position, delete as isize, text)?;
-        if self.last_text.as_ref().is_none_or(|(_, last)| *last != id) {
-            self.last_text = Some((path.to_string(), id));
-        }
-        Ok(())
+        self.take_room(length, 0)?;
+        let (_, id) = self.source()?.require(path::parse(path)?)?;
+        let nothing = Vec::<hydrate::Value>::new();
+        Ok(self.tx()?.splice(id, index, length as isize, nothing)?)
     }
 
     /// Adds to the counter at `path`, which starts at zero if it is missing.
     pub fn increment(&mut self, path: &str, amount: i64) -> Result<(), DocError> {
-        let path = path::parse(path)?;
+        let path = self.path_to_write(path)?;
         let (found, _) = self.find_or_create(path, Value::Counter(0))?;
         let Value::Counter(count) = Value::shallow(&found) else {
             return Err(path::mismatch(path, "a counter", &found));
@@ -132,17 +115,20 @@ impl Editor {
         Ok(self.tx()?.increment(place.parent, place.prop, amount)?)
     }
 
-    pub(super) fn exists(&self, path: &Pointer) -> Result<bool, DocError> {
-        Ok(path::find(self.draft.reading()?, path)?.is_some())
+    pub(super) fn source(&self) -> Result<Source<'_, OwnedTransaction>, DocError> {
+        let source = Source::plain(self.draft.reading()?);
+        let policies = &self.policies;
+        Ok(Source { policies, ..source })
     }
 
-    fn tx(&mut self) -> Result<&mut OwnedTransaction, DocError> {
-        self.last_text = None;
+    /// The transaction, for any write but a splice.
+    pub(super) fn tx(&mut self) -> Result<&mut OwnedTransaction, DocError> {
+        (self.last_text, self.is_typing) = (None, false);
         self.draft.writing()
     }
 
     /// Refuses a write before it is made, since a few copies can ask for any amount of memory.
-    fn take_room(&mut self, ops: usize, bytes: usize) -> Result<(), DocError> {
+    pub(super) fn take_room(&mut self, ops: usize, bytes: usize) -> Result<(), DocError> {
         let (size, limit) = (self.bytes.saturating_add(bytes), self.bytes_max);
         if size > limit {
             return Err(DocError::TooLarge { size, limit });
@@ -155,7 +141,7 @@ impl Editor {
     }
 
     fn find(&self, path: &Pointer) -> Result<Option<path::Found<'static>>, DocError> {
-        let found = path::find(self.draft.reading()?, path)?;
+        let found = self.source()?.find(path)?;
         Ok(found.map(|(value, id)| (value.into_owned(), id)))
     }
 
@@ -170,7 +156,11 @@ impl Editor {
         }
     }
 
-    fn create(&mut self, path: &Pointer, value: Value) -> Result<path::Found<'static>, DocError> {
+    pub(super) fn create(
+        &mut self,
+        path: &Pointer,
+        value: Value,
+    ) -> Result<path::Found<'static>, DocError> {
         self.write(path, value, false)?;
         self.find(path)?.ok_or_else(|| path::missing(path))
     }
@@ -187,7 +177,7 @@ impl Editor {
             (automerge::Value::Object(ObjType::List), Ok(Index::Num(index))) => {
                 let must_exist = index.checked_sub(usize::from(inserting));
                 if must_exist.is_some_and(|i| !matches!(doc.get(&parent, i), Ok(Some(_)))) {
-                    return Err(out_of_range(above, index, doc.length(&parent)));
+                    return Err(path::out_of_range(above, index, doc.length(&parent)));
                 }
                 index.into()
             }
@@ -197,7 +187,12 @@ impl Editor {
         Ok(Place { parent, prop })
     }
 
-    fn write(&mut self, path: &Pointer, value: Value, inserting: bool) -> Result<(), DocError> {
+    pub(super) fn write(
+        &mut self,
+        path: &Pointer,
+        value: Value,
+        inserting: bool,
+    ) -> Result<(), DocError> {
         self.take_room(value.ops(path.count())?, value.bytes())?;
         if path.is_root() {
             return self.replace_root(value);
@@ -234,8 +229,9 @@ impl Editor {
 
     fn write_at(&mut self, place: Place, value: Value, inserting: bool) -> Result<(), DocError> {
         let Place { parent, prop } = place;
-        if let (ObjId::Root, Prop::Map(key), Some(kind)) = (&parent, &prop, container_for(&value))
-            && let Some(id) = self.draft.shared_container(key, kind)?
+        if let (ObjId::Root, Prop::Map(key)) = (&parent, &prop)
+            && is_shared(&value)
+            && let Some(id) = self.draft.shared_container(key, &value)?
         {
             return self.fill_container(&id, key, value);
         }
@@ -268,32 +264,10 @@ impl Editor {
     }
 }
 
-/// The text at a path, or else what a new text there starts with.
-fn text_at(doc: &impl ReadDoc, path: &Pointer) -> Result<(Option<ObjId>, String), DocError> {
-    match path::find(doc, path)? {
-        Some((automerge::Value::Object(ObjType::Text), id)) => Ok((Some(id), String::new())),
-        Some((value, _)) => match value.as_str() {
-            Some(string) => Ok((None, string.to_owned())),
-            None => Err(path::mismatch(path, "text", &value)),
-        },
-        None => Ok((None, String::new())),
-    }
-}
-
-fn container_for(value: &Value) -> Option<Container> {
-    match value {
-        Value::Map(_) => Some(Container::Map),
-        Value::List(_) => Some(Container::List),
-        Value::Text(_) => Some(Container::Text),
-        Value::Counter(_) => Some(Container::Counter),
-        _ => None,
-    }
-}
-
-fn out_of_range(path: &Pointer, position: usize, length: usize) -> DocError {
-    DocError::OutOfRange {
-        path: path.to_string(),
-        position,
-        length,
-    }
+/// Whether a value at a top-level key goes into a container that all devices share.
+fn is_shared(value: &Value) -> bool {
+    matches!(
+        value,
+        Value::Map(_) | Value::List(_) | Value::Text(_) | Value::Counter(_)
+    )
 }

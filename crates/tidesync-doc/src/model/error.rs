@@ -2,7 +2,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use automerge::AutomergeError;
 
-use super::DEPTH_MAX;
+use super::{DEPTH_MAX, template::TEMPLATE_KEYS_MAX};
 use crate::{FormatError, OPS_MAX};
 
 /// Why a read or an edit failed. A failed edit leaves no trace.
@@ -24,6 +24,22 @@ pub enum DocError {
         expected: &'static str,
         /// What is there.
         found: &'static str,
+    },
+    /// A value does not fit the app's type.
+    #[error("the value at {path:?} does not fit the type: {reason}")]
+    Type {
+        /// Where the value is.
+        path: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A position in UTF-8 or UTF-16 units is not at the start of a character.
+    #[error("position {position} of {path:?} is inside a character")]
+    InsideCharacter {
+        /// The text.
+        path: String,
+        /// The position asked for.
+        position: usize,
     },
     /// A position lies past the end of a text or list.
     #[error(
@@ -51,6 +67,15 @@ pub enum DocError {
         /// The limit in bytes.
         limit: usize,
     },
+    /// A template has too many keys.
+    #[error("a template has more than {TEMPLATE_KEYS_MAX} keys")]
+    TemplateTooLarge,
+    /// The document has no change with this hash.
+    #[error("the document has no version {0}")]
+    UnknownVersion(String),
+    /// A conflict is no longer as it was listed.
+    #[error("the conflict at {0:?} has changed since it was listed")]
+    Outdated(String),
     /// A counter would pass the range of `i64`.
     #[error("the counter at {0:?} would overflow")]
     Overflow(String),

@@ -1,10 +1,7 @@
-use automerge::{Automerge, ChangeHash, LoadOptions, PatchLog, ReadDoc, TextEncoding};
+use automerge::{Automerge, ChangeHash, LoadOptions, PatchLog, ReadDoc};
 
-use super::{Unsound, document::parse, error::guarded};
+use super::{TextUnit, Unsound, document::parse, error::guarded};
 use crate::{Batch, Clock, Hash};
-
-/// Cargo features of Automerge can change its default, so this is always passed.
-const ENCODING: TextEncoding = TextEncoding::UnicodeCodePoint;
 
 const STEP_OPS_MIN: u64 = 4096;
 
@@ -53,7 +50,7 @@ impl History {
         guarded(|| {
             let (saved, heads) = (doc.save(), doc.get_heads());
             drop(doc);
-            if load(&saved)?.get_heads() != heads {
+            if load(&saved, TextUnit::default())?.get_heads() != heads {
                 return Err(Unsound::new("the saved document has other heads"));
             }
             Ok(saved)
@@ -88,20 +85,24 @@ impl History {
         Ok(Batch::cut(chunks, bytes_max)?)
     }
 
-    pub(super) fn load_snapshot(&self) -> Result<Automerge, Unsound> {
+    fn load_snapshot(&self) -> Result<Automerge, Unsound> {
+        self.load_snapshot_in(TextUnit::default())
+    }
+
+    pub(super) fn load_snapshot_in(&self, unit: TextUnit) -> Result<Automerge, Unsound> {
         match &self.snapshot {
-            Some(saved) => guarded(|| load(saved)),
-            None => Ok(empty()),
+            Some(saved) => guarded(|| load(saved, unit)),
+            None => Ok(Automerge::new_with_encoding(unit.encoding())),
         }
     }
 }
 
 pub(super) fn empty() -> Automerge {
-    Automerge::new_with_encoding(ENCODING)
+    Automerge::new_with_encoding(TextUnit::default().encoding())
 }
 
-fn load(saved: &[u8]) -> Result<Automerge, Unsound> {
-    let options = LoadOptions::new().text_encoding(ENCODING);
+fn load(saved: &[u8], unit: TextUnit) -> Result<Automerge, Unsound> {
+    let options = LoadOptions::new().text_encoding(unit.encoding());
     let doc = Automerge::load_with_options(saved, options).map_err(Unsound::new)?;
     if doc.is_empty() || !doc.get_missing_deps(&[]).is_empty() {
         return Err(Unsound::new("the snapshot is incomplete"));

@@ -82,7 +82,7 @@ impl Editor {
                 pos,
                 del,
                 text,
-            }) => self.splice(&path, pos, del, &text),
+            }) => self.splice_code_points(&path, pos, del, &text),
             Operation::Increment { path, value } => self.increment(&path, value),
         }
     }
@@ -96,10 +96,7 @@ impl Editor {
     }
 
     fn require(&self, path: &jsonptr::Pointer) -> Result<(), DocError> {
-        match self.exists(path)? {
-            true => Ok(()),
-            false => Err(path::missing(path)),
-        }
+        self.source()?.require(path).map(drop)
     }
 
     fn required(&self, path: &str) -> Result<Value, DocError> {

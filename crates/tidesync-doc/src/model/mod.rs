@@ -1,19 +1,28 @@
 //! A loaded document: reading it, editing it, and applying what others wrote.
 
+mod conflict;
 mod document;
 mod draft;
 mod editor;
 mod error;
 mod history;
 mod json_patch;
+mod ops;
 mod patch;
 mod path;
 mod rebuild;
 mod replay;
 mod seed;
+mod source;
+mod template;
+mod text;
+mod typed;
+mod undo;
 mod value;
+mod versions;
 mod view;
 
+pub use conflict::{Conflict, ConflictedCopy, Policies, Policy};
 pub use document::{Document, Effort};
 pub use editor::Editor;
 pub use error::{DocError, Unsound};
@@ -23,7 +32,11 @@ pub use patch::{Action, Patch};
 pub use path::pointer;
 pub use rebuild::{Rebuilt, Removal};
 pub use seed::genesis;
+pub use text::{Cursor, Expand, Mark, TextUnit};
+pub use typed::{Counter, Text};
+pub use undo::Direction;
 pub use value::Value;
+pub use versions::Revision;
 pub use view::View;
 
 /// How deep maps and lists may nest.

@@ -1,6 +1,7 @@
-use automerge::{PatchAction, Prop};
+use automerge::{Automerge, PatchAction, PatchLog, Prop};
+use jsonptr::{Pointer, index::Index};
 
-use super::{Value, pointer};
+use super::{Mark, TextUnit, Value, pointer};
 
 /// One step from a document's previous version to its next.
 #[derive(Debug, Clone, PartialEq)]
@@ -12,6 +13,7 @@ pub struct Patch {
 }
 
 /// What a [`Patch`] does. A new map, list or text comes empty, and later patches fill it.
+/// Positions in text count the replica's [`TextUnit`].
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Action {
@@ -42,37 +44,120 @@ pub enum Action {
         /// How long it was.
         length: usize,
     },
-    /// The value stays, and a concurrent one lost to it.
+    /// The key or list item also holds a concurrent value that lost. Under a merge function, read
+    /// it again: other patches show the winner, and not what is merged.
     Conflict,
-    /// The text's formatting marks changed.
-    Marks,
+    /// These ranges of the text have these marks. A null value takes a mark away.
+    Marks(Vec<Mark>),
 }
 
-impl From<automerge::Patch> for Patch {
-    fn from(patch: automerge::Patch) -> Self {
-        let (last, action) = match patch.action {
-            PatchAction::PutMap { key, value, .. } => {
-                (Some(Prop::Map(key)), Action::Put(Value::shallow(&value.0)))
-            }
-            PatchAction::PutSeq { index, value, .. } => {
-                (Some(index.into()), Action::Put(Value::shallow(&value.0)))
-            }
-            PatchAction::DeleteMap { key } => (Some(Prop::Map(key)), Action::Delete),
-            PatchAction::Increment { prop, value } => (Some(prop), Action::Increment(value)),
-            PatchAction::Conflict { prop } => (Some(prop), Action::Conflict),
-            PatchAction::Insert { index, values } => {
-                let values = values.iter().map(|item| Value::shallow(&item.0)).collect();
-                (None, Action::Insert { index, values })
-            }
-            PatchAction::SpliceText { index, value, .. } => {
-                let text = value.make_string();
-                (None, Action::InsertText { index, text })
-            }
-            PatchAction::DeleteSeq { index, length } => (None, Action::Remove { index, length }),
-            PatchAction::Mark { .. } => (None, Action::Marks),
+impl Patch {
+    /// Whether it changes what `path` leads to: something at or inside it, a container around it,
+    /// or which item of a list it means.
+    pub fn touches(&self, path: &str) -> bool {
+        let (Ok(own), Ok(path)) = (Pointer::parse(&self.path), Pointer::parse(path)) else {
+            return false;
         };
-        let props = patch.path.into_iter().map(|(_, prop)| prop).chain(last);
-        let path = pointer(props);
-        Self { path, action }
+        if own.starts_with(path) || !path.starts_with(own) {
+            return own.starts_with(path);
+        }
+        let item = path.tokens().nth(own.count()).map(|token| token.to_index());
+        match (&self.action, item) {
+            (Action::Insert { index, .. } | Action::Remove { index, .. }, item) => {
+                matches!(item, Some(Ok(Index::Num(item))) if *index <= item)
+            }
+            _ => true,
+        }
     }
+}
+
+/// The patches that have gathered, or `None` while no one wants them, since they cost time.
+#[derive(Debug, Default)]
+pub(super) struct Patches(pub(super) Option<Vec<Patch>>);
+
+impl Patches {
+    /// An empty list that is wanted if this one is.
+    pub(super) fn fresh(&self) -> Self {
+        Self(self.0.as_ref().map(|_| Vec::new()))
+    }
+
+    pub(super) fn log(&self) -> PatchLog {
+        PatchLog::new(self.0.is_some())
+    }
+
+    pub(super) fn record(&mut self, doc: &Automerge, mut log: PatchLog) {
+        if let Some(patches) = &mut self.0 {
+            patches.extend(convert(doc, doc.make_patches(&mut log)));
+        }
+    }
+
+    pub(super) fn append(&mut self, mut other: Self) {
+        (self.0.iter_mut()).for_each(|patches| patches.append(&mut other.take()));
+    }
+
+    pub(super) fn take(&mut self) -> Vec<Patch> {
+        self.0.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+}
+
+pub(super) fn convert(
+    doc: &Automerge,
+    patches: Vec<automerge::Patch>,
+) -> impl Iterator<Item = Patch> + use<> {
+    let unit = TextUnit::of(doc);
+    patches.into_iter().flat_map(move |patch| {
+        let (last, action, follower) = actions(patch.action, unit);
+        let path = pointer(patch.path.into_iter().map(|(_, prop)| prop).chain(last));
+        let follower = follower.map(|action| Patch {
+            path: path.clone(),
+            action,
+        });
+        [Patch { path, action }].into_iter().chain(follower)
+    })
+}
+
+/// The key that an action is about, the action, and any other that it implies.
+fn actions(action: PatchAction, unit: TextUnit) -> (Option<Prop>, Action, Option<Action>) {
+    let put = |prop, value: &automerge::Value<'_>, is_contested: bool| {
+        let conflict = is_contested.then_some(Action::Conflict);
+        (Some(prop), Action::Put(Value::shallow(value)), conflict)
+    };
+    let (prop, action) = match action {
+        PatchAction::PutMap {
+            key,
+            value,
+            conflict,
+        } => return put(Prop::Map(key), &value.0, conflict),
+        PatchAction::PutSeq {
+            index,
+            value,
+            conflict,
+        } => return put(Prop::Seq(index), &value.0, conflict),
+        PatchAction::SpliceText {
+            index,
+            value,
+            marks,
+        } => {
+            let text = value.make_string();
+            let marks = marks.filter(|marks| !marks.is_empty()).map(|marks| {
+                let range = index..index + unit.count(&text);
+                let mark = |(name, value)| Mark::new(range.clone(), name, value);
+                Action::Marks(marks.iter().map(mark).collect())
+            });
+            return (None, Action::InsertText { index, text }, marks);
+        }
+        PatchAction::DeleteMap { key } => (Some(Prop::Map(key)), Action::Delete),
+        PatchAction::Increment { prop, value } => (Some(prop), Action::Increment(value)),
+        PatchAction::Conflict { prop } => (Some(prop), Action::Conflict),
+        PatchAction::Insert { index, values } => {
+            let values = values.iter().map(|item| Value::shallow(&item.0)).collect();
+            (None, Action::Insert { index, values })
+        }
+        PatchAction::DeleteSeq { index, length } => (None, Action::Remove { index, length }),
+        PatchAction::Mark { marks } => (
+            None,
+            Action::Marks(marks.into_iter().map(Mark::from).collect()),
+        ),
+    };
+    (prop, action, None)
 }

@@ -1,9 +1,9 @@
 //! Finding values by JSON Pointer (RFC 6901).
 
-use automerge::{ObjId, ObjType, Prop, ROOT, ReadDoc, ScalarValue};
+use automerge::{ObjId, ObjType, Prop, ReadDoc};
 use jsonptr::{Pointer, PointerBuf, Token, index::Index};
 
-use super::DocError;
+use super::{DocError, Value};
 
 /// Builds a JSON Pointer, escaping each key. Use it where a key is a user's text.
 ///
@@ -22,23 +22,13 @@ pub(super) fn parse(path: &str) -> Result<&Pointer, DocError> {
     Pointer::parse(path).map_err(|_| DocError::Pointer(path.to_owned()))
 }
 
-pub(super) fn find<'a>(
-    doc: &'a impl ReadDoc,
-    path: &Pointer,
-) -> Result<Option<Found<'a>>, DocError> {
-    let mut found = (automerge::Value::Object(ObjType::Map), ROOT);
-    for token in path.tokens() {
-        let prop = match (&found.0, token.to_index()) {
-            (automerge::Value::Object(ObjType::Map), _) => Prop::Map(token.decoded().into_owned()),
-            (automerge::Value::Object(ObjType::List), Ok(Index::Num(i))) => Prop::Seq(i),
-            _ => return Ok(None),
-        };
-        match doc.get(&found.1, prop)? {
-            Some(child) => found = child,
-            None => return Ok(None),
-        }
+/// What a token names in a value, if it can name anything there.
+pub(super) fn prop_in(parent: &automerge::Value<'_>, token: &Token<'_>) -> Option<Prop> {
+    match (parent, token.to_index()) {
+        (automerge::Value::Object(ObjType::Map), _) => Some(token.decoded().into_owned().into()),
+        (automerge::Value::Object(ObjType::List), Ok(Index::Num(index))) => Some(index.into()),
+        _ => None,
     }
-    Ok(Some(found))
 }
 
 /// A list's length by bisection. Automerge's own `length` walks the whole list, which would
@@ -70,24 +60,13 @@ pub(super) fn mismatch(
     expected: &'static str,
     found: &automerge::Value<'_>,
 ) -> DocError {
-    let found = match found {
-        automerge::Value::Object(ObjType::Map) => "a map",
-        automerge::Value::Object(ObjType::Table) => "a table",
-        automerge::Value::Object(ObjType::List) => "a list",
-        automerge::Value::Object(ObjType::Text) => "text",
-        automerge::Value::Scalar(scalar) => match scalar.as_ref() {
-            ScalarValue::Null => "null",
-            ScalarValue::Boolean(_) => "a boolean",
-            ScalarValue::Int(_) | ScalarValue::Uint(_) | ScalarValue::F64(_) => "a number",
-            ScalarValue::Str(_) => "a string",
-            ScalarValue::Counter(_) => "a counter",
-            ScalarValue::Timestamp(_) => "a timestamp",
-            ScalarValue::Bytes(_) | ScalarValue::Unknown { .. } => "bytes",
-        },
-    };
-    DocError::Mismatch {
+    Value::shallow(found).mismatch(path, expected)
+}
+
+pub(super) fn out_of_range(path: &Pointer, position: usize, length: usize) -> DocError {
+    DocError::OutOfRange {
         path: path.to_string(),
-        expected,
-        found,
+        position,
+        length,
     }
 }

@@ -5,10 +5,12 @@
 //! and time. If the hash comes out the same, so did everything else.
 
 use automerge::{
-    Automerge, Change, Cursor, ObjId, ObjType, PatchLog, Prop, ReadDoc,
-    legacy::{ElementId, Key, ObjectId, Op, OpId, OpType},
+    Automerge, Change, ObjId, ObjType, PatchLog, Prop, ReadDoc,
+    legacy::{ElementId, Key, Op, OpId, OpType},
     transaction::{CommitOptions, Transactable, Transaction},
 };
+
+use super::{TextUnit, ops};
 
 pub(super) enum Replay {
     /// The document now has the change.
@@ -77,10 +79,7 @@ fn make_again(
 }
 
 fn make_op(tx: &mut Transaction<'_>, op: Op) -> Option<()> {
-    let obj = match &op.obj {
-        ObjectId::Root => ObjId::Root,
-        ObjectId::Id(id) => object_id(id),
-    };
+    let obj = ops::public_object(&op.obj);
     let kind = tx.object_type(&obj).ok()?;
     let prop = match (&op.key, op.insert) {
         (Key::Map(key), false) if kind == ObjType::Map => Prop::Map(key.to_string()),
@@ -94,7 +93,7 @@ fn make_op(tx: &mut Transaction<'_>, op: Op) -> Option<()> {
     // A local write replaces every value there. One that settled a conflict replaced only some.
     if !op.insert {
         let replaced = tx.get_all(&obj, prop.clone()).ok()?;
-        let is_named = |id: &ObjId| op.pred.iter().any(|pred| object_id(pred) == *id);
+        let is_named = |id: &ObjId| op.pred.iter().any(|pred| ops::public_id(pred) == *id);
         if replaced.len() != op.pred.len() || !replaced.iter().all(|(_, id)| is_named(id)) {
             return None;
         }
@@ -119,19 +118,13 @@ fn locate(
     kind: ObjType,
     element: &OpId,
 ) -> Option<(usize, usize)> {
-    let cursor = Cursor::try_from(format!("{}@{}", element.0, element.1)).ok()?;
-    let index = tx.get_cursor_position(sequence, &cursor, None).ok()?;
+    let index = ops::index_of(tx, sequence, element, None)?;
     let (value, id) = tx.get(sequence, index).ok()??;
     let width = match kind {
-        ObjType::Text => value.as_str()?.chars().count(),
+        ObjType::Text => TextUnit::of(tx).count(value.as_str()?),
         _ => 1,
     };
-    (id == object_id(element)).then_some((index, width))
-}
-
-/// The last field is a hint at the actor's index, which Automerge checks before using it.
-fn object_id(id: &OpId) -> ObjId {
-    ObjId::Id(id.0, id.1.clone(), 0)
+    (id == ops::public_id(element)).then_some((index, width))
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use automerge::{ObjType, ScalarValue, TextEncoding, hydrate};
+use jsonptr::{Pointer, Token, index::Index};
 use serde::Serialize;
 
-use super::{DEPTH_MAX, DocError};
+use super::{DEPTH_MAX, DocError, typed};
 
 /// A value in a document. As JSON, text is a string, counters and timestamps are numbers, and
 /// bytes are an array of numbers.
@@ -24,11 +25,11 @@ pub enum Value {
     /// A string that is replaced whole: of two concurrent writes, one wins.
     Str(String),
     /// A string in which concurrent edits merge.
-    Text(String),
+    Text(#[serde(serialize_with = "typed::text_marker")] String),
     /// Binary data.
     Bytes(Vec<u8>),
     /// A number whose concurrent increments add up.
-    Counter(i64),
+    Counter(#[serde(serialize_with = "typed::counter_marker")] i64),
     /// Milliseconds since the Unix epoch.
     Timestamp(i64),
     /// A list.
@@ -62,24 +63,50 @@ impl Value {
 
     /// A scalar's value, or an empty container of the object's type.
     pub(super) fn shallow(value: &automerge::Value<'_>) -> Self {
-        let scalar = match value {
-            automerge::Value::Object(ObjType::List) => return Self::List(Vec::new()),
-            automerge::Value::Object(ObjType::Text) => return Self::Text(String::new()),
-            automerge::Value::Object(_) => return Self::Map(BTreeMap::new()),
-            automerge::Value::Scalar(scalar) => scalar.as_ref(),
+        match value {
+            automerge::Value::Object(ObjType::List) => Self::List(Vec::new()),
+            automerge::Value::Object(ObjType::Text) => Self::Text(String::new()),
+            automerge::Value::Object(_) => Self::Map(BTreeMap::new()),
+            automerge::Value::Scalar(scalar) => scalar.as_ref().into(),
+        }
+    }
+
+    /// Whether it is a map, a list or text that holds nothing.
+    pub(super) fn is_empty(&self) -> bool {
+        match self {
+            Self::Text(text) => text.is_empty(),
+            Self::List(items) => items.is_empty(),
+            Self::Map(map) => map.is_empty(),
+            _ => false,
+        }
+    }
+
+    /// The part of it that these keys and indexes lead to.
+    pub(super) fn descend<'a>(self, mut path: impl Iterator<Item = Token<'a>>) -> Option<Self> {
+        path.try_fold(self, |value, token| match (value, token.to_index()) {
+            (Self::Map(mut map), _) => map.remove(&*token.decoded()),
+            (Self::List(items), Ok(Index::Num(index))) => items.into_iter().nth(index),
+            _ => None,
+        })
+    }
+
+    pub(super) fn mismatch(&self, path: &Pointer, expected: &'static str) -> DocError {
+        let found = match self {
+            Self::Null => "null",
+            Self::Bool(_) => "a boolean",
+            Self::Int(_) | Self::Uint(_) | Self::Float(_) => "a number",
+            Self::Str(_) => "a string",
+            Self::Text(_) => "text",
+            Self::Bytes(_) => "bytes",
+            Self::Counter(_) => "a counter",
+            Self::Timestamp(_) => "a timestamp",
+            Self::List(_) => "a list",
+            Self::Map(_) => "a map",
         };
-        match scalar {
-            ScalarValue::Null => Self::Null,
-            ScalarValue::Boolean(b) => Self::Bool(*b),
-            ScalarValue::Int(n) => Self::Int(*n),
-            ScalarValue::Uint(n) => Self::Uint(*n),
-            ScalarValue::F64(n) => Self::Float(*n),
-            ScalarValue::Str(s) => Self::Str(s.to_string()),
-            ScalarValue::Counter(n) => Self::Counter(n.into()),
-            ScalarValue::Timestamp(n) => Self::Timestamp(*n),
-            ScalarValue::Bytes(bytes) | ScalarValue::Unknown { bytes, .. } => {
-                Self::Bytes(bytes.clone())
-            }
+        DocError::Mismatch {
+            path: path.to_string(),
+            expected,
+            found,
         }
     }
 
@@ -111,27 +138,55 @@ impl Value {
         }
     }
 
-    pub(super) fn into_hydrated(self, encoding: TextEncoding) -> hydrate::Value {
-        hydrate::Value::Scalar(match self {
+    /// `None` for a map, a list or text.
+    pub(super) fn to_scalar(&self) -> Option<ScalarValue> {
+        Some(match self {
             Self::Null => ScalarValue::Null,
-            Self::Bool(b) => ScalarValue::Boolean(b),
-            Self::Int(n) => ScalarValue::Int(n),
-            Self::Uint(n) => ScalarValue::Uint(n),
-            Self::Float(n) => ScalarValue::F64(n),
+            Self::Bool(b) => ScalarValue::Boolean(*b),
+            Self::Int(n) => ScalarValue::Int(*n),
+            Self::Uint(n) => ScalarValue::Uint(*n),
+            Self::Float(n) => ScalarValue::F64(*n),
             Self::Str(s) => ScalarValue::Str(s.into()),
-            Self::Bytes(bytes) => ScalarValue::Bytes(bytes),
-            Self::Counter(n) => ScalarValue::counter(n),
-            Self::Timestamp(n) => ScalarValue::Timestamp(n),
-            Self::Text(text) => return hydrate::Value::text(encoding, &text),
+            Self::Bytes(bytes) => ScalarValue::Bytes(bytes.clone()),
+            Self::Counter(n) => ScalarValue::counter(*n),
+            Self::Timestamp(n) => ScalarValue::Timestamp(*n),
+            Self::Text(_) | Self::List(_) | Self::Map(_) => return None,
+        })
+    }
+
+    pub(super) fn into_hydrated(self, encoding: TextEncoding) -> hydrate::Value {
+        match self {
+            Self::Text(text) => hydrate::Value::text(encoding, &text),
             Self::List(items) => {
                 let items = items.into_iter().map(|item| item.into_hydrated(encoding));
-                return items.collect::<Vec<_>>().into();
+                items.collect::<Vec<_>>().into()
             }
             Self::Map(map) => {
                 let entries = map.into_iter().map(|(k, v)| (k, v.into_hydrated(encoding)));
-                return hydrate::Value::Map(entries.collect::<HashMap<_, _>>().into());
+                hydrate::Value::Map(entries.collect::<HashMap<_, _>>().into())
             }
-        })
+            // Binary data can be large, so it is moved.
+            Self::Bytes(bytes) => hydrate::Value::Scalar(ScalarValue::Bytes(bytes)),
+            other => hydrate::Value::Scalar(other.to_scalar().unwrap_or(ScalarValue::Null)),
+        }
+    }
+}
+
+impl From<&ScalarValue> for Value {
+    fn from(scalar: &ScalarValue) -> Self {
+        match scalar {
+            ScalarValue::Null => Self::Null,
+            ScalarValue::Boolean(b) => Self::Bool(*b),
+            ScalarValue::Int(n) => Self::Int(*n),
+            ScalarValue::Uint(n) => Self::Uint(*n),
+            ScalarValue::F64(n) => Self::Float(*n),
+            ScalarValue::Str(s) => Self::Str(s.to_string()),
+            ScalarValue::Counter(n) => Self::Counter(n.into()),
+            ScalarValue::Timestamp(n) => Self::Timestamp(*n),
+            ScalarValue::Bytes(bytes) | ScalarValue::Unknown { bytes, .. } => {
+                Self::Bytes(bytes.clone())
+            }
+        }
     }
 }
 

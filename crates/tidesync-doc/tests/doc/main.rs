@@ -1,10 +1,17 @@
 //! Tests of the document model through its public interface.
 
+mod conflicts;
 mod editing;
 mod packing;
 mod rebuilding;
+mod scripts;
+mod templates;
+mod text;
+mod typed;
+mod undo;
+mod versions;
 
-use tidesync_doc::{Batch, DocError, Document, Editor, Effort, History};
+use tidesync_doc::{Batch, Conflict, DocError, Document, Editor, Effort, History, TextUnit, View};
 
 /// A document, and every batch that it has made or been given.
 struct Device {
@@ -15,6 +22,12 @@ struct Device {
 impl Device {
     fn new(actor: u8) -> Self {
         Self::load(actor, Vec::new())
+    }
+
+    fn counting(actor: u8, unit: TextUnit) -> Self {
+        let (mut doc, log) = (Document::new(unit), Vec::new());
+        doc.load(&History::default(), [actor; 16]).unwrap();
+        Self { doc, log }
     }
 
     fn load(actor: u8, log: Vec<Batch>) -> Self {
@@ -52,8 +65,36 @@ impl Device {
         }
     }
 
-    fn json(&self) -> serde_json::Value {
-        let root = self.doc.view().unwrap().get("").unwrap();
-        root.unwrap().to_json()
+    fn view(&self) -> View<'_> {
+        self.doc.view().unwrap()
     }
+
+    fn json(&self) -> serde_json::Value {
+        self.view().get("").unwrap().unwrap().to_json()
+    }
+
+    fn conflicts(&self) -> Vec<Conflict> {
+        self.view().conflicts("").unwrap()
+    }
+
+    /// Proves that its changes make a snapshot which loads with the same content.
+    fn assert_sound(&self) {
+        let snapshot = History::of_snapshot(self.history().compact().unwrap());
+        let loaded = Document::for_reading(&snapshot).unwrap();
+        assert_eq!(loaded.view().unwrap().get(""), self.view().get(""));
+    }
+}
+
+/// Two devices that have seen one edit. Of two writes that tie, the second device's wins.
+fn pair(edit: impl FnOnce(&mut Editor) -> Result<(), DocError>) -> (Device, Device) {
+    let mut a = Device::new(1);
+    a.edit(edit).unwrap();
+    let b = Device::load(2, a.log.clone());
+    (a, b)
+}
+
+fn meet(a: &mut Device, b: &mut Device) {
+    a.receive(&b.log);
+    b.receive(&a.log);
+    assert_eq!(a.json(), b.json());
 }

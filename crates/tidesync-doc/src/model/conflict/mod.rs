@@ -1,0 +1,234 @@
+//! Values that lost a merge: finding them, and settling on one.
+
+mod copy;
+mod policy;
+mod removals;
+
+use std::collections::BTreeMap;
+
+use automerge::{
+    Automerge, ObjId, ObjType, Prop, ReadDoc, legacy::OpType, transaction::Transactable,
+};
+pub use copy::ConflictedCopy;
+use jsonptr::Pointer;
+pub use policy::{Policies, Policy};
+pub(super) use removals::Removals;
+use serde::Serialize;
+
+use super::{
+    DEPTH_MAX, DocError, Editor, Value, View, ops,
+    path::{self, Found},
+    seed,
+    source::Source,
+};
+
+/// Values that were written to one place by devices that had not seen each other's.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Conflict {
+    /// Where it is.
+    pub path: String,
+    /// The value that won, or `None` if a removal did.
+    pub winner: Option<Value>,
+    /// The other values, in an order that all replicas share.
+    pub losers: Vec<Value>,
+    #[serde(skip)]
+    site: Site,
+}
+
+/// A conflict by its ids, which stay the same while lists around it change.
+#[derive(Debug, Clone, PartialEq)]
+struct Site {
+    parent: ObjId,
+    /// `None` in a list.
+    key: Option<String>,
+    /// Every value that Automerge holds there. The last wins.
+    rivals: Vec<ObjId>,
+    /// The first of `losers`, which are among the rivals.
+    outvoted: Vec<ObjId>,
+    /// The rest of `losers`: containers that were removed while someone wrote in them.
+    removed: Vec<(ObjType, ObjId)>,
+}
+
+impl View<'_> {
+    /// The conflicts at and below `path`, whatever their policy. Equal values are no conflict.
+    pub fn conflicts(&self, path: &str) -> Result<Vec<Conflict>, DocError> {
+        let path = path::parse(path)?;
+        let source = self.source.unmerged();
+        let mut places = Vec::new();
+        if let Some((above, last)) = path.split_back()
+            && let Some((kind, parent)) = source.find(above)?
+        {
+            places.extend(path::prop_in(&kind, &last).map(|prop| (parent, prop)));
+        }
+        if let Some(found) = source.find(path)? {
+            contested_in(source, &found, 0, &mut places)?;
+        }
+        let mut conflicts = BTreeMap::new();
+        for (parent, prop) in places {
+            let conflict = Conflict::at(source, parent, prop)?;
+            conflicts.insert(conflict.path.clone(), conflict);
+        }
+        for overlooked in self.overlooked()? {
+            let conflict = Conflict::at(source, overlooked.parent, overlooked.prop)?;
+            if path::parse(&conflict.path)?.starts_with(path) {
+                let conflict = conflicts.entry(conflict.path.clone()).or_insert(conflict);
+                conflict.losers.push(overlooked.content);
+                conflict.site.removed.push(overlooked.container);
+            }
+        }
+        let conflicts = conflicts.into_values();
+        Ok(conflicts.filter(|it| !it.losers.is_empty()).collect())
+    }
+}
+
+/// Gathers the keys and items below a value that hold more than one value.
+fn contested_in(
+    source: Source<'_, Automerge>,
+    (value, id): &Found<'_>,
+    depth: usize,
+    places: &mut Vec<(ObjId, Prop)>,
+) -> Result<(), DocError> {
+    match value {
+        _ if depth > DEPTH_MAX => Err(DocError::TooDeep),
+        automerge::Value::Object(kind @ (ObjType::Map | ObjType::List)) => {
+            source.each_child((*kind, id), |child| {
+                places.extend(child.is_contested.then(|| (id.clone(), child.prop)));
+                contested_in(source, &child.found, depth + 1, places)
+            })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether a value is a template's default, or a shared container that no one has written in.
+fn is_untouched_seed(id: &ObjId, value: &Value) -> bool {
+    let is_untouched = match value {
+        Value::Counter(count) => *count == 0,
+        other => other.is_empty() || other.to_scalar().is_some(),
+    };
+    is_untouched && ops::op_id(id).is_some_and(|id| seed::is_seed(&id.1))
+}
+
+impl Conflict {
+    fn at(source: Source<'_, Automerge>, parent: ObjId, prop: Prop) -> Result<Self, DocError> {
+        let rivals = source.rivals(&parent, prop.clone())?;
+        let (mut winner, mut losers, mut outvoted) = (None, Vec::new(), Vec::new());
+        if let [others @ .., last] = &rivals[..]
+            && let won = winner.insert(source.read(last, 0)?)
+        {
+            for found in others {
+                let value = source.read(found, 0)?;
+                if value != *won && !is_untouched_seed(&found.1, &value) {
+                    losers.push(value);
+                    outvoted.push(found.1.clone());
+                }
+            }
+        }
+        Ok(Self {
+            path: source.path_of(&parent, &prop)?.to_string(),
+            winner,
+            losers,
+            site: Site {
+                parent,
+                key: prop.as_str().map(str::to_owned),
+                rivals: rivals.into_iter().map(|(_, id)| id).collect(),
+                outvoted,
+                removed: Vec::new(),
+            },
+        })
+    }
+}
+
+impl Editor {
+    /// Settles a conflict for every replica, with one of its values or any other. `None` removes
+    /// what is there.
+    ///
+    /// It fails with [`DocError::Outdated`] if the place has been written to since the conflict
+    /// was listed, or a losing value has changed, so a choice never drops what the user has not seen.
+    pub fn resolve(&mut self, conflict: &Conflict, choice: Option<Value>) -> Result<(), DocError> {
+        let site = &conflict.site;
+        let outdated = || DocError::Outdated(conflict.path.clone());
+        let source = self.source()?.unmerged();
+        let prop = site.prop(source.doc).ok_or_else(outdated)?;
+        let rivals = source.rivals(&site.parent, prop.clone())?;
+        let outvoted = rivals.iter().filter(|(_, id)| site.outvoted.contains(id));
+        let removed =
+            (site.removed.iter()).map(|(kind, id)| (automerge::Value::Object(*kind), id.clone()));
+        let losers = outvoted
+            .cloned()
+            .chain(removed)
+            .map(|it| source.read(&it, 0));
+        if !source.locate(&site.parent)?.1
+            || !rivals.iter().map(|(_, id)| id).eq(&site.rivals)
+            || !same(&losers.collect::<Result<Vec<_>, _>>()?, &conflict.losers)
+        {
+            return Err(outdated());
+        }
+        let path = source.path_of(&site.parent, &prop)?;
+
+        for (kind, id) in &site.removed {
+            self.empty(*kind, id)?;
+        }
+        match choice {
+            _ if choice == conflict.winner => self.remove_losers(&site.rivals),
+            Some(value) => self.write(&path, value, false),
+            None => Ok(self.tx()?.delete(&site.parent, prop)?),
+        }
+    }
+
+    /// The winner stays the object that it is, so edits that are under way in it still land.
+    fn remove_losers(&mut self, rivals: &[ObjId]) -> Result<(), DocError> {
+        let [losers @ .., _] = rivals else {
+            return Ok(());
+        };
+        self.tx()?;
+        self.draft.craft(|doc, ops| {
+            for (loser, slot) in losers
+                .iter()
+                .filter_map(|id| Some((id, ops::slot_of(doc, id)?)))
+            {
+                ops.write(slot, OpType::Delete, ops::op_id(loser));
+            }
+            Ok(())
+        })
+    }
+
+    /// Nothing is left to choose once a removed container is empty.
+    fn empty(&mut self, kind: ObjType, id: &ObjId) -> Result<(), DocError> {
+        let tx = self.tx()?;
+        if kind.is_sequence() {
+            let length = tx.length(id) as isize;
+            return Ok(tx.splice(id, 0, length, Vec::<automerge::ScalarValue>::new())?);
+        }
+        let keys: Vec<_> = tx.keys(id).collect();
+        Ok(keys.into_iter().try_for_each(|key| tx.delete(id, key))?)
+    }
+
+    /// Before a write at or inside a value that a merge function gives, stores that value, since
+    /// it is what the writer has seen.
+    pub(super) fn path_to_write<'p>(&mut self, path: &'p str) -> Result<&'p Pointer, DocError> {
+        let path = path::parse(path)?;
+        if let Some((above, merged)) = self.source()?.merged_on(path)? {
+            self.write(&above, merged, false)?;
+        }
+        Ok(path)
+    }
+}
+
+impl Site {
+    fn prop(&self, doc: &impl ReadDoc) -> Option<Prop> {
+        if let Some(key) = &self.key {
+            return Some(key.into());
+        }
+        let winner = ops::op_id(self.rivals.last()?)?;
+        ops::index_of(doc, &self.parent, &winner, None).map(Prop::Seq)
+    }
+}
+
+/// Equality under which NaN equals itself.
+fn same(a: &[Value], b: &[Value]) -> bool {
+    a == b
+        || a.iter()
+            .map(Value::to_json)
+            .eq(b.iter().map(Value::to_json))
+}
