@@ -1,6 +1,7 @@
 //! What a Rust library implements to be benchmarked.
 
 mod command_loop;
+mod orders;
 #[cfg(feature = "peers")]
 pub(crate) mod samod;
 pub(crate) mod tidesync;
@@ -61,6 +62,11 @@ pub(crate) trait Driver: Sized {
     /// the times at which each was made and on disk.
     async fn save_each(&self, _docs: Vec<Self::Doc>, _edits: usize) -> Result<Vec<(f64, f64)>> {
         bail!("this library cannot await an edit")
+    }
+
+    /// The replica of a library that has operations.
+    fn replica(&self) -> Result<&::tidesync::Replica> {
+        bail!("this library has no operations")
     }
 
     /// Returns once all have joined. They stay open until the process ends.

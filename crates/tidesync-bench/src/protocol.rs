@@ -3,7 +3,7 @@
 //! The harness sends a script, which is an array of commands. The driver parses all of it, runs it
 //! and answers once, so neither the pipe nor JSON is inside a measured time.
 
-use std::path::PathBuf;
+use std::{ops::Range, path::PathBuf};
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -71,6 +71,16 @@ pub(crate) enum Command {
         url: String,
         connections: usize,
     },
+    /// Queues an operation for each number, without waiting for the disk.
+    Order {
+        numbers: Range<usize>,
+    },
+    /// Has a relay take orders, and waits until it has run so many.
+    AwaitOrders {
+        count: usize,
+    },
+    /// Gives `texts`, with how many orders have run, and how many of them in their right places.
+    CountOrders,
     /// Shuts the store down in good order.
     Close,
 }

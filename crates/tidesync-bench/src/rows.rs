@@ -4,6 +4,7 @@ mod delivery;
 mod documents;
 mod live;
 mod local;
+mod operations;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -30,6 +31,8 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     delivery::RELAY_MEMORY,
     delivery::IDLE_CONNECTIONS,
     delivery::STORE_SIZE,
+    operations::THROUGHPUT,
+    operations::BACKLOG,
 ];
 
 /// A row, or a part of one that succeeds or fails on its own.

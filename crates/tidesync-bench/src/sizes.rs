@@ -11,6 +11,7 @@ pub(crate) struct Sizes {
     /// Keystrokes per typist in the rows that type fast.
     pub fast_keystrokes: usize,
     pub documents: usize,
+    pub operations: usize,
     pub readers: usize,
     pub idle_connections: usize,
 }
@@ -23,6 +24,7 @@ pub(crate) const FULL: Sizes = Sizes {
     pace_ms: 250.0,
     fast_keystrokes: 100,
     documents: 1_000,
+    operations: 200_000,
     readers: 20,
     idle_connections: 10_000,
 };
@@ -36,6 +38,7 @@ pub(crate) const TINY: Sizes = Sizes {
     pace_ms: 20.0,
     fast_keystrokes: 8,
     documents: 5,
+    operations: 20,
     readers: 2,
     idle_connections: 20,
 };

@@ -7,7 +7,7 @@ use futures::{StreamExt, future::try_join_all};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::{runtime::Runtime, time::sleep};
 
-use super::Driver;
+use super::{Driver, orders};
 use crate::protocol::{Command, KEY, Keystrokes, Reply, now_ms};
 
 /// A keystroke this late is the timer's doing. Any later, the library kept the typist waiting, and
@@ -88,6 +88,11 @@ impl<D: Driver> State<D> {
             Command::Sync => driver?.sync().await?,
             Command::Settle => driver?.settle().await?,
             Command::HoldIdle { url, connections } => driver?.hold_idle(url, *connections).await?,
+            Command::Order { numbers } => {
+                orders::place(driver?.replica()?, numbers.clone()).await?
+            }
+            Command::AwaitOrders { count } => orders::wait_for(driver?.replica()?, *count).await?,
+            Command::CountOrders => reply.texts = orders::count(driver?.replica()?).await?,
             Command::Close => {
                 self.doc = None;
                 self.driver.take().context("no open store")?.close().await?;

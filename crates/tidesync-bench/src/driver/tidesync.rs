@@ -13,7 +13,7 @@ use tidesync_testkit::trace::Patch;
 use tokio::net::TcpStream;
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, tungstenite};
 
-use super::Driver;
+use super::{Driver, orders};
 use crate::protocol::{KEY, now_ms};
 
 const TEXT: &str = "/text";
@@ -45,7 +45,9 @@ impl Driver for Tidesync {
 
     async fn serve(store: &Path) -> Result<(Self, String)> {
         let relay = Self::open(store).await?;
-        let listen = Listen::new("127.0.0.1:0").all_spaces();
+        let listen = Listen::new("127.0.0.1:0")
+            .all_spaces()
+            .handlers(orders::handlers());
         let url = relay.replica.listen(listen).await?.url();
         Ok((relay, url))
     }
@@ -135,6 +137,10 @@ impl Driver for Tidesync {
         };
         let writers = try_join_all(docs.into_iter().map(|doc| tokio::spawn(write(doc)))).await?;
         Ok(writers.into_iter().collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn replica(&self) -> Result<&Replica> {
+        Ok(&self.replica)
     }
 
     async fn hold_idle(&mut self, url: &str, connections: usize) -> Result<()> {
