@@ -9,11 +9,12 @@ mod model;
 
 pub use automerge;
 pub use format::{
-    Actor, Batch, Budget, CHANGES_MAX, Clock, FormatError, Hash, Header, OPS_MAX, Snapshot,
+    Actor, Batch, Beyond, Budget, CHANGES_MAX, Chunks, Clock, Filter, FormatError, Graph, Hash,
+    Header, OPS_MAX, Ordered, Snapshot, SyncMessage,
 };
 pub use id::{DocId, DocRef, NameError, Space};
 pub use model::{
     Action, Conflict, ConflictedCopy, Counter, Cursor, DEPTH_MAX, Direction, DocError, Document,
     Editor, Effort, Expand, History, JsonPatch, Mark, Patch, Policies, Policy, Rebuilt, Removal,
-    Revision, Text, TextUnit, Unsound, Value, View, genesis, pointer,
+    Revision, Salvaged, Text, TextUnit, Unsound, Value, View, genesis, pointer,
 };

@@ -82,6 +82,23 @@ impl Budget {
     }
 }
 
+impl From<Header<'_>> for Batch {
+    fn from(change: Header<'_>) -> Self {
+        let slot = Slot {
+            hash: *change.hash,
+            chunk: 0..change.chunk.len(),
+            body_start: change.chunk.len() - change.body.len(),
+            seq: change.seq,
+            ops: change.ops,
+        };
+        Self {
+            chunks: change.chunk.to_vec(),
+            slots: vec![slot],
+            ops: change.ops,
+        }
+    }
+}
+
 impl Batch {
     /// Reads uncompressed Automerge changes that stand end to end.
     pub fn from_chunks(chunks: &[u8]) -> Result<Self, FormatError> {
@@ -156,13 +173,17 @@ impl Batch {
     ) -> Result<Vec<Self>, FormatError> {
         let mut batches: Vec<Self> = Vec::new();
         for chunk in chunks {
-            let next = Self::from_chunks(chunk)?;
-            match batches.last_mut() {
-                Some(last) if last.fits(&next, bytes_max) => last.append(&next),
-                _ => batches.push(next),
-            }
+            Self::from_chunks(chunk)?.add_to(&mut batches, bytes_max);
         }
         Ok(batches)
+    }
+
+    /// Appends this to the last of some batches if it fits, and otherwise after it.
+    pub(super) fn add_to(self, batches: &mut Vec<Self>, bytes_max: usize) {
+        match batches.last_mut() {
+            Some(last) if last.fits(&self, bytes_max) => last.append(&self),
+            _ => batches.push(self),
+        }
     }
 
     /// The changes, in order.

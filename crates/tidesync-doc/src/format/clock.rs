@@ -24,6 +24,14 @@ impl Clock {
         }
     }
 
+    /// Leaves out the actor's changes after `seq`.
+    pub fn lower(&mut self, actor: &[u8], seq: u64) {
+        match self.0.get_mut(actor) {
+            Some(latest) if seq > 0 => *latest = seq.min(*latest),
+            _ => drop(self.0.remove(actor)),
+        }
+    }
+
     /// Includes all that `other` does.
     pub fn merge(&mut self, other: &Self) {
         for (actor, seq) in &other.0 {

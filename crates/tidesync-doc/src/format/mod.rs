@@ -2,14 +2,22 @@
 
 mod batch;
 mod change;
+mod chunks;
 mod clock;
+mod graph;
+mod order;
 mod pack;
 mod reader;
 mod snapshot;
+mod sync_message;
 
 pub use batch::{Batch, Budget, Header};
+pub use chunks::Chunks;
 pub use clock::{Actor, Clock};
+pub use graph::{Beyond, Graph};
+pub use order::Ordered;
 pub use snapshot::Snapshot;
+pub use sync_message::{Filter, SyncMessage};
 
 /// The SHA-256 hash that names a change.
 pub type Hash = [u8; 32];

@@ -1,8 +1,10 @@
 //! The numbers, strings and run-length columns that Automerge's formats are made of.
 
+use std::io::Read;
+
 use sha2::{Digest, Sha256};
 
-use super::{FormatError, Hash, MAGIC};
+use super::{Budget, FormatError, Hash, MAGIC};
 
 const BAD_NUMBER: FormatError = FormatError::Malformed("a bad number");
 
@@ -108,6 +110,22 @@ fn number_error(error: leb128::read::Error) -> FormatError {
 /// A chunk's hash, which covers it from the type byte on.
 pub(super) fn chunk_hash(chunk: &[u8]) -> Hash {
     Sha256::digest(&chunk[8..]).into()
+}
+
+/// Undoes raw DEFLATE, in steps, so that it stops soon after the budget is spent.
+pub(super) fn inflate(deflated: &[u8], budget: &mut Budget) -> Result<Vec<u8>, FormatError> {
+    let mut decoder = flate2::bufread::DeflateDecoder::new(deflated);
+    let mut inflated = Vec::new();
+    loop {
+        let read = (&mut decoder)
+            .take(64 << 10)
+            .read_to_end(&mut inflated)
+            .map_err(|_| FormatError::Malformed("compressed bytes do not inflate"))?;
+        if read == 0 {
+            return Ok(inflated);
+        }
+        budget.spend(read as u64)?;
+    }
 }
 
 /// The writing counterpart of [`Reader`].

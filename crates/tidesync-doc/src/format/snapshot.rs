@@ -1,13 +1,13 @@
-use std::{borrow::Cow, io::Read};
+use std::borrow::Cow;
 
 use super::{
     Budget, Clock, FormatError, Hash, OPS_MAX,
     change::{count_ops, layout},
-    reader::{Reader, chunk_hash},
+    reader::{Reader, chunk_hash, inflate},
     within,
 };
 
-const DOCUMENT_CHUNK: u8 = 0;
+pub(super) const DOCUMENT_CHUNK: u8 = 0;
 const DEFLATED: u64 = 0x08;
 const CHANGE_ACTOR: u64 = 0x01;
 const DEP_COUNT: u64 = 0x40;
@@ -46,7 +46,7 @@ impl Snapshot {
 
         let mut clock = Clock::default();
         for (spec, length) in change_layout {
-            let column = inflate(spec, reader.take(length)?, budget)?;
+            let column = expand(spec, reader.take(length)?, budget)?;
             let column = Reader(&column);
             match spec & !DEFLATED {
                 CHANGE_ACTOR => column.runs(Reader::unsigned, |run, index| {
@@ -61,32 +61,21 @@ impl Snapshot {
         }
         within(clock.changes(), ITEMS_MAX, "changes")?;
         for (spec, length) in op_layout {
-            let column = inflate(spec, reader.take(length)?, budget)?;
+            let column = expand(spec, reader.take(length)?, budget)?;
             count_ops([(spec & !DEFLATED, &*column)], ITEMS_MAX)?;
         }
         Ok(Self { heads, clock })
     }
 }
 
-fn inflate<'a>(
+fn expand<'a>(
     spec: u64,
     column: &'a [u8],
     budget: &mut Budget,
 ) -> Result<Cow<'a, [u8]>, FormatError> {
-    if spec & DEFLATED == 0 {
-        budget.spend(column.len() as u64)?;
-        return Ok(Cow::Borrowed(column));
+    if spec & DEFLATED != 0 {
+        return inflate(column, budget).map(Cow::Owned);
     }
-    let mut decoder = flate2::bufread::DeflateDecoder::new(column);
-    let mut inflated = Vec::new();
-    loop {
-        let read = (&mut decoder)
-            .take(1 << 20)
-            .read_to_end(&mut inflated)
-            .map_err(|_| FormatError::Malformed("a column does not inflate"))?;
-        if read == 0 {
-            return Ok(Cow::Owned(inflated));
-        }
-        budget.spend(read as u64)?;
-    }
+    budget.spend(column.len() as u64)?;
+    Ok(Cow::Borrowed(column))
 }

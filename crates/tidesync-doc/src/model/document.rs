@@ -1,6 +1,6 @@
 use std::{sync::Mutex, time::Duration};
 
-use automerge::{ActorId, Automerge, Change, ChangeHash, ReadDoc};
+use automerge::{ActorId, Automerge, Change, ChangeHash, PatchLog, ReadDoc};
 
 use super::{
     Direction, DocError, Editor, History, Patch, Removal, TextUnit, Unsound, View,
@@ -59,6 +59,19 @@ pub(super) fn lost() -> Unsound {
 
 pub(super) fn parse(header: Header<'_>) -> Result<Change, Unsound> {
     Change::try_from(header.chunk).map_err(Unsound::new)
+}
+
+/// Applies changes in one call, which costs the size of the document. It may panic.
+pub(super) fn apply_all(
+    doc: &mut Automerge,
+    changes: impl IntoIterator<Item = Change>,
+    log: &mut PatchLog,
+) -> Result<(), Unsound> {
+    (doc.apply_changes_batch_log_patches(changes, log)).map_err(Unsound::new)?;
+    match doc.get_missing_deps(&[]).is_empty() {
+        true => Ok(()),
+        false => Err(Unsound::new("a change depends on one that is missing")),
+    }
 }
 
 impl Default for Document {
@@ -276,11 +289,7 @@ impl Document {
             return Ok(false);
         }
         let mut log = self.patches.log();
-        doc.apply_changes_batch_log_patches(changes, &mut log)
-            .map_err(Unsound::new)?;
-        if !doc.get_missing_deps(&[]).is_empty() {
-            return Err(Unsound::new("a change depends on one that is missing"));
-        }
+        apply_all(doc, changes, &mut log)?;
         self.patches.record(doc, log);
         Ok(true)
     }

@@ -1,7 +1,11 @@
 use automerge::{Automerge, ChangeHash, LoadOptions, PatchLog, ReadDoc};
 
-use super::{TextUnit, Unsound, document::parse, error::guarded};
-use crate::{Batch, Clock, Hash};
+use super::{
+    TextUnit, Unsound,
+    document::{apply_all, parse},
+    error::guarded,
+};
+use crate::{Batch, Clock, Graph};
 
 const STEP_OPS_MIN: u64 = 4096;
 
@@ -36,8 +40,7 @@ impl History {
                     room = room.saturating_sub(header.ops + 1);
                     step.push(parse(header)?);
                 }
-                (doc.apply_changes_batch_log_patches(step, &mut PatchLog::inactive()))
-                    .map_err(Unsound::new)
+                apply_all(&mut doc, step, &mut PatchLog::inactive())
             })?;
         }
         drop(headers);
@@ -64,13 +67,11 @@ impl History {
         parts.concat()
     }
 
-    /// The hash of every change.
-    pub fn hashes(&self) -> Result<Vec<Hash>, Unsound> {
-        let doc = self.load_snapshot()?;
-        let mut hashes: Vec<_> = doc.get_changes_meta(&[]).iter().map(|c| c.hash.0).collect();
-        let tail = self.tail.iter().flat_map(Batch::headers);
-        hashes.extend(tail.map(|header| *header.hash));
-        Ok(hashes)
+    /// The hash graph. That takes a load of the snapshot, and applies nothing.
+    pub fn graph(&self) -> Result<Graph, Unsound> {
+        let mut graph = graph_of(&self.load_snapshot()?);
+        self.tail.iter().for_each(|batch| graph.add_batch(batch));
+        Ok(graph)
     }
 
     /// The snapshot's changes that `have` does not cover, in batches of about `bytes_max`.
@@ -85,7 +86,7 @@ impl History {
         Ok(Batch::cut(chunks, bytes_max)?)
     }
 
-    fn load_snapshot(&self) -> Result<Automerge, Unsound> {
+    pub(super) fn load_snapshot(&self) -> Result<Automerge, Unsound> {
         self.load_snapshot_in(TextUnit::default())
     }
 
@@ -95,6 +96,15 @@ impl History {
             None => Ok(Automerge::new_with_encoding(unit.encoding())),
         }
     }
+}
+
+pub(super) fn graph_of(doc: &Automerge) -> Graph {
+    let mut graph = Graph::default();
+    for change in doc.get_changes_meta(&[]) {
+        let deps = change.deps.iter().map(|dep| &dep.0);
+        graph.add(&change.hash.0, deps, change.actor.to_bytes(), change.seq);
+    }
+    graph
 }
 
 pub(super) fn empty() -> Automerge {
