@@ -4,8 +4,9 @@
 
 use bytes::Bytes;
 use libfuzzer_sys::fuzz_target;
+use tidesync_doc::{Budget, Chunks, SyncMessage};
 use tidesync_sync::wire::{
-    Frame, FrameWriter, Joiner,
+    Frame, FrameWriter, Joiner, StockMessage,
     handshake::{self, Hello},
 };
 
@@ -32,7 +33,10 @@ fuzz_target!(|pieces: Vec<&[u8]>| {
     let mut joiner = Joiner::new(LIMIT);
     for piece in pieces {
         let _ = handshake::answer(piece, "fuzz", Hello::new(LIMIT));
-        let _ = handshake::read_answer(piece);
+        let _ = handshake::read_answer(piece, "fuzz");
+        let _ = StockMessage::decode(Bytes::copy_from_slice(piece), LIMIT);
+        let _ = SyncMessage::decode(piece, &mut Budget::new(LIMIT));
+        let _ = Chunks::of_file(piece);
         if let Ok(Some(frame)) = joiner.join(piece) {
             check(frame);
         }

@@ -36,6 +36,14 @@ pub struct Link {
     pub peer: Mark,
 }
 
+impl Link {
+    /// Whether the remote was a stock server when it was last reached. It has then only seen
+    /// what counts here as acknowledged.
+    pub fn is_stock(&self) -> bool {
+        self.peer == Mark::STOCK
+    }
+}
+
 /// What a remote is owed in one space.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Backlog {

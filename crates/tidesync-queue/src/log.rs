@@ -20,6 +20,12 @@ pub struct Mark {
     pub pos: Pos,
 }
 
+impl Mark {
+    /// What a link holds of a stock server, which has no log. No log knows this mark, so a replica
+    /// that takes the server's place is healed, and inherits nothing that was only seen.
+    pub const STOCK: Self = Self { epoch: 1, pos: 0 };
+}
+
 /// One batch of a document's changes. It is also the outbox entry for every remote whose
 /// cursor has yet to pass it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

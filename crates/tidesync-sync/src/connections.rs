@@ -1,11 +1,13 @@
 //! A node's sessions, and which of them have something to send.
 
+mod stock;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use tidesync_doc::DocRef;
+use tidesync_doc::{DocId, DocRef};
 use tidesync_queue::{RemoteKey, Result, SpaceKey, StoreError};
 
 use crate::{
@@ -32,6 +34,8 @@ pub(crate) struct Connections {
     all: BTreeMap<ConnId, Connection>,
     diallers: BTreeSet<ConnId>,
     subscribers: BTreeSet<(SpaceKey, ConnId)>,
+    /// The documents that each stock peer has named.
+    followers: BTreeSet<(DocId, ConnId)>,
     /// Those that may have something to send.
     dirty: BTreeSet<ConnId>,
     /// Those whose state rests on the coming commit.
@@ -54,23 +58,48 @@ impl Connection {
         match &self.session {
             Session::Dialler(dialler) => dialler.spaces().collect(),
             Session::Listener(listener) => listener.spaces().collect(),
+            Session::Stock(stock) => stock.owed_space().into_iter().collect(),
+        }
+    }
+
+    /// The remote, if this side dialled.
+    fn remote(&self) -> Option<RemoteKey> {
+        match &self.session {
+            Session::Dialler(dialler) => Some(dialler.remote()),
+            Session::Listener(_) => None,
+            Session::Stock(stock) => stock.remote(),
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        self.sent - self.flushed < WINDOW_BYTES
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        match &self.session {
+            Session::Dialler(dialler) => dialler.timeout(),
+            Session::Listener(_) => None,
+            Session::Stock(stock) => stock.timeout().filter(|_| self.has_room()),
         }
     }
 
     /// Has the session send what it can, and says whether it has more.
     fn pump(&mut self, ledger: &mut Ledger, conn: ConnId, is_ahead: bool) -> Result<bool, Fault> {
-        let unflushed = self.sent - self.flushed;
+        let (unflushed, has_room) = (self.sent - self.flushed, self.has_room());
         let more = match &mut self.session {
             Session::Dialler(dialler) => dialler.pump(ledger, &mut self.out)?,
-            Session::Listener(listener) => {
-                unflushed < WINDOW_BYTES && listener.pump(ledger, &mut self.out)?
-            }
+            Session::Listener(listener) => has_room && listener.pump(ledger, &mut self.out)?,
+            Session::Stock(stock) => has_room && stock.pump(ledger)?,
         };
         let limit = ANSWER_BYTES_MAX + 2 * ledger.settings.change_bytes_max as u64;
         if unflushed > limit {
             return Err(WireError::TooLarge(limit as usize, "unread bytes").into());
         }
-        let frames = self.out.take();
+        // A stock peer has no epochs by which to find that a commit never happened.
+        let (frames, is_ahead) = match &mut self.session {
+            Session::Stock(stock) => (stock.take(), false),
+            _ => (self.out.take(), is_ahead),
+        };
         ledger.turn.sent_ahead += usize::from(is_ahead && !frames.is_empty());
         let events = match is_ahead {
             true => &mut ledger.ready,
@@ -100,9 +129,6 @@ fn subscribers_of(
 
 impl Connections {
     pub(crate) fn add(&mut self, conn: ConnId, session: Session, out: FrameWriter) {
-        if matches!(session, Session::Dialler(_)) {
-            self.diallers.insert(conn);
-        }
         let connection = Connection {
             session,
             out,
@@ -110,6 +136,7 @@ impl Connections {
             flushed: 0,
             tokened: 0,
         };
+        self.diallers.extend(connection.remote().map(|_| conn));
         (self.subscribers).extend(connection.spaces().into_iter().map(|space| (space, conn)));
         self.all.insert(conn, connection);
         self.touch(conn);
@@ -119,6 +146,14 @@ impl Connections {
         let connection = self.all.remove(&conn)?;
         for space in connection.spaces() {
             self.subscribers.remove(&(space, conn));
+        }
+        for id in connection
+            .session
+            .stock()
+            .iter()
+            .flat_map(|stock| stock.documents())
+        {
+            self.followers.remove(&(id, conn));
         }
         self.diallers.remove(&conn);
         self.dirty.remove(&conn);
@@ -140,7 +175,7 @@ impl Connections {
         ledger.ready.push(Event::Close { conn, reason });
         match session {
             Session::Dialler(dialler) => dialler.close(ledger),
-            Session::Listener(_) => Ok(()),
+            Session::Listener(_) | Session::Stock(_) => Ok(()),
         }
     }
 
@@ -169,7 +204,7 @@ impl Connections {
     pub(crate) fn dialler(&self, conn: ConnId) -> Option<&Dialler> {
         match &self.all.get(&conn)?.session {
             Session::Dialler(dialler) => Some(dialler),
-            Session::Listener(_) => None,
+            _ => None,
         }
     }
 
@@ -185,7 +220,8 @@ impl Connections {
     }
 
     pub(crate) fn dialler_of(&self, remote: RemoteKey) -> Option<ConnId> {
-        let is_its = |conn: &ConnId| self.dialler(*conn).is_some_and(|d| d.remote() == remote);
+        let is_its =
+            |conn: &ConnId| self.all.get(conn).and_then(Connection::remote) == Some(remote);
         self.diallers.iter().copied().find(is_its)
     }
 
@@ -201,6 +237,12 @@ impl Connections {
                 self.dirty.insert(*conn);
             }
         }
+    }
+
+    /// Asks every remote for a document.
+    pub(crate) fn ask(&mut self, doc: &DocRef, now: Duration) {
+        self.each_dialler(|dialler| dialler.ask(doc));
+        self.each_stock_server(|stock| stock.ask(doc, now));
     }
 
     pub(crate) fn listeners(&self) -> usize {
@@ -222,6 +264,7 @@ impl Connections {
             (frame.messages.into_iter()).try_for_each(|m| match &mut connection.session {
                 Session::Dialler(dialler) => dialler.handle(ledger, m),
                 Session::Listener(listener) => listener.handle(ledger, m, out),
+                Session::Stock(_) => Err(WireError::OutOfOrder("the peer is no replica").into()),
             });
         if subscribes {
             (self.subscribers).extend(connection.spaces().into_iter().map(|space| (space, conn)));
@@ -254,6 +297,7 @@ impl Connections {
         {
             Some((Session::Dialler(dialler), _)) => dialler.resume(ledger, doc)?,
             Some((Session::Listener(listener), out)) => listener.resume(doc, out),
+            Some((Session::Stock(stock), _)) => drop(stock.notice(doc, ledger.now)),
             None => {}
         }
         Ok(())
@@ -262,18 +306,17 @@ impl Connections {
     /// Gives each session that may have something to send one go.
     pub(crate) fn pump(&mut self, ledger: &mut Ledger) -> Result<()> {
         for (space, doc) in std::mem::take(&mut ledger.turn.reclaimed) {
-            self.each_dialler(|dialler| dialler.ask(&doc));
+            self.ask(&doc, ledger.now);
             let peers = subscribers_of(&self.subscribers, space)
                 .filter(|conn| !self.diallers.contains(conn));
             for conn in peers.collect::<Vec<_>>() {
                 self.close(ledger, conn, "edits were discarded: connect again".into())?;
             }
         }
-        for space in std::mem::take(&mut ledger.turn.grown) {
-            self.dirty.extend(subscribers_of(&self.subscribers, space));
-        }
+        self.notify_readers(ledger);
         for doc in std::mem::take(&mut ledger.turn.relaned) {
             self.each_dialler(|dialler| dialler.relane(doc));
+            self.each_stock_server(|stock| stock.relane(ledger, doc));
         }
         while let Some(conn) = self.timers.pop_due(ledger.now) {
             self.dirty.insert(conn);
@@ -292,12 +335,24 @@ impl Connections {
                 Ok(false) => {}
                 Err(fault) => self.fail(ledger, conn, fault)?,
             }
-            match self.dialler(conn).and_then(Dialler::timeout) {
+            match self.all.get(&conn).and_then(Connection::timeout) {
                 Some(due) => self.timers.set(conn, due),
                 None => self.timers.cancel(conn),
             }
         }
+        // A stock session stores what had to wait when it is pumped. The next turn sends that on.
+        self.notify_readers(ledger);
         Ok(())
+    }
+
+    /// Marks the sessions that may have to send what has been stored.
+    fn notify_readers(&mut self, ledger: &mut Ledger) {
+        for space in std::mem::take(&mut ledger.turn.grown) {
+            self.dirty.extend(subscribers_of(&self.subscribers, space));
+        }
+        for doc in std::mem::take(&mut ledger.turn.changed) {
+            self.notify_followers(ledger, &doc);
+        }
     }
 
     pub(crate) fn timeout(&self, now: Duration) -> Option<Duration> {

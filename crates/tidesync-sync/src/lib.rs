@@ -19,7 +19,7 @@ pub mod wire;
 pub use delivery::{Fate, Ticket};
 pub use event::{ConnId, Event};
 pub use ledger::{Stored, doc_ref};
-pub use node::{Node, Opened, SaveError};
+pub use node::{Import, Node, Opened, SaveError};
 pub use session::{Dial, Listen, Standing};
 pub use settings::{Offer, Review, Reviewer, Settings};
 pub use upkeep::{Done, Job, discarded_copy};

@@ -1,10 +1,13 @@
 mod documents;
+mod import;
 mod operations;
+mod stock;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use documents::Staged;
 pub use documents::{Opened, SaveError};
+pub use import::Import;
 use tidesync_doc::{DocRef, Space};
 use tidesync_queue::{Letter, Origin, Result, Store, StoreError};
 
@@ -186,17 +189,26 @@ impl Node {
     /// Starts a session on a connection that this side made. It replaces any other with the
     /// remote, so that no entry is in flight twice.
     pub fn dial(&mut self, conn: ConnId, dial: &Dial, peer: Hello) {
+        self.start_dialled(conn, dial, |ledger, origin, out| {
+            let dialler = Dialler::new(ledger, (conn, origin), dial, peer, out)?;
+            Ok(Session::Dialler(Box::new(dialler)))
+        });
+    }
+
+    fn start_dialled(
+        &mut self,
+        conn: ConnId,
+        dial: &Dial,
+        start: impl FnOnce(&mut Ledger, Origin, &mut FrameWriter) -> Result<Session>,
+    ) {
         let started = self.write(|ledger, connections| {
             let remote = ledger.store.remote(&dial.remote)?;
             if let Some(earlier) = remote.and_then(|remote| connections.dialler_of(remote)) {
                 connections.close(ledger, earlier, "a newer connection took over".into())?;
             }
-            let (origin, mut out) = (
-                Origin::connection(ledger.random.u64(..)),
-                FrameWriter::default(),
-            );
-            let dialler = Dialler::new(ledger, (conn, origin), dial, peer, &mut out)?;
-            connections.add(conn, Session::Dialler(Box::new(dialler)), out);
+            let origin = Origin::connection(ledger.random.u64(..));
+            let mut out = FrameWriter::default();
+            connections.add(conn, start(ledger, origin, &mut out)?, out);
             Ok(())
         });
         if let Err(error) = started {
@@ -233,6 +245,9 @@ impl Node {
 
     /// Where a dialled connection stands between turns, if it has a session.
     pub fn standing(&mut self, conn: ConnId) -> Result<Option<Standing>> {
+        if let Some(stock) = self.connections.stock(conn) {
+            return stock.standing(&mut self.ledger);
+        }
         let dialler = self.connections.dialler(conn);
         dialler.map(|d| d.standing(&mut self.ledger)).transpose()
     }
@@ -244,12 +259,13 @@ impl Node {
 
     /// Asks every connected remote for a document, ahead of the rest of its space.
     pub fn ask(&mut self, doc: &DocRef) {
-        self.connections.each_dialler(|dialler| dialler.ask(doc));
+        self.connections.ask(doc, self.ledger.now);
     }
 
     /// Whether a connected remote has yet to answer for a document.
     pub fn is_asking(&self, doc: &DocRef) -> bool {
         self.connections.diallers().any(|d| d.is_asking(doc))
+            || self.connections.stock_servers().any(|s| s.is_asking(doc))
     }
 
     /// Takes the result of a job.

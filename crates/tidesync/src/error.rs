@@ -65,6 +65,17 @@ pub enum Error {
     /// The app's own SQL failed, and was undone.
     #[error("the app's SQL failed: {0}")]
     Sql(String),
+    /// The remote is a stock server, which has seen the edit and will never confirm more.
+    #[error("the remote has seen the edit, and promises nothing about its disk")]
+    OnlySeen,
+    /// A plain document cannot be merged with this replica's.
+    #[error("{doc} was not imported: {reason}")]
+    NotImported {
+        /// The document.
+        doc: DocRef,
+        /// What is in the way.
+        reason: String,
+    },
     /// The edit cannot reach that remote.
     #[error("no such remote syncs the edit's space")]
     NoRoute,

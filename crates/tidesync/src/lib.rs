@@ -6,6 +6,7 @@ mod doc;
 mod engine;
 mod error;
 mod gate;
+mod import;
 mod net;
 mod open_doc;
 mod operations;
@@ -21,6 +22,7 @@ mod sync_once;
 pub use config::Config;
 pub use doc::{Change, Doc, Origin};
 pub use error::{Error, Result};
+pub use import::Imported;
 #[cfg(feature = "http")]
 pub use net::Http;
 pub use net::{Dial, Executor};
@@ -32,7 +34,7 @@ pub use reader::{Problem, Reader};
 pub use receipt::Receipt;
 pub use remote::Remote;
 pub use replica::Replica;
-pub use status::{Connection, RemoteStatus, Status};
+pub use status::{Confirmation, Connection, RemoteStatus, Status};
 pub use sync_once::{SyncLimits, SyncOutcome};
 pub use tidesync_doc::{
     Action, DocError, DocId, DocRef, Editor, JsonPatch, NameError, Patch, Space, Value, View,

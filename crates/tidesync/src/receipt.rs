@@ -42,7 +42,8 @@ impl Receipt {
     /// such remote, it waits until a peer that dialled in has it.
     ///
     /// Offline this waits for as long as it takes, so add a timeout where that matters. After
-    /// [`Error::Refused`] it can be called again once the dead letter has been retried.
+    /// [`Error::Refused`] it can be called again once the dead letter has been retried. A
+    /// stock server cannot confirm delivery, so with one this ends in [`Error::OnlySeen`].
     pub async fn delivered(&self) -> Result<()> {
         self.wait(None).await
     }
@@ -50,6 +51,15 @@ impl Receipt {
     /// Waits until the edit is on the disk of the remote of this name.
     pub async fn delivered_to(&self, remote: &str) -> Result<()> {
         self.wait(Some(remote.to_owned())).await
+    }
+
+    /// Like [`delivered`](Self::delivered), but it is enough that a stock server holds the edit,
+    /// perhaps only in memory. If it loses the edit, that is sent again on the next connection.
+    pub async fn seen(&self) -> Result<()> {
+        match self.delivered().await {
+            Err(Error::OnlySeen) => Ok(()),
+            other => other,
+        }
     }
 
     async fn wait(&self, remote: Option<String>) -> Result<()> {
@@ -109,7 +119,11 @@ impl Awaited {
     pub(crate) fn check(self, node: &Node) -> Option<Self> {
         let result = match node.fate(&self.ticket, self.remote.as_deref()) {
             Ok(Fate::Pending) => return self.is_wanted().then_some(self),
-            Ok(Fate::Delivered) => Ok(()),
+            Ok(Fate::Delivered) => match node.is_stock(&self.ticket, self.remote.as_deref()) {
+                Ok(false) => Ok(()),
+                Ok(true) => Err(Error::OnlySeen),
+                Err(error) => Err(error.into()),
+            },
             Ok(Fate::Refused(reason)) => Err(Error::Refused(reason)),
             Ok(Fate::Discarded) => Err(Error::Discarded),
             Ok(Fate::NoRoute) => Err(Error::NoRoute),

@@ -225,6 +225,8 @@ pub(crate) async fn ask_for(engine: &Handle, doc: &DocRef) -> Result<()> {
             let is_arriving = !asked.is_empty() && engine.node.is_asking(&doc);
             return Ok((!is_arriving).then_some(()));
         }
+        engine.node.seek(&doc);
+        let store = engine.node.store();
         let mut waits = false;
         let mut unasked = None;
         for name in remotes_for(store, doc.space())? {

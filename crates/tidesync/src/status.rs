@@ -42,12 +42,26 @@ pub struct RemoteStatus {
     pub synced: bool,
     /// This replica's own edits and operations that it has not acknowledged.
     pub pending: u64,
+    /// What it means that it has acknowledged something.
+    pub confirms: Confirmation,
     /// How many entries of its logs have yet to arrive, at most, as of its last word.
     pub behind: u64,
     /// It wants a token that it has not been given. Nothing uses attempts meanwhile.
     pub needs_sign_in: bool,
     /// Why the last connection failed or ended, until the next one works.
     pub last_error: Option<String>,
+}
+
+/// What a remote's acknowledgements mean, as of the last connection to it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Confirmation {
+    /// It is a replica, and what it acknowledges is on its disk.
+    #[default]
+    Delivered,
+    /// It is a stock server, which promises nothing about its disk.
+    Seen,
 }
 
 /// The state of the connection to a remote.
@@ -73,6 +87,7 @@ pub(crate) struct Debt {
     pub(crate) entries: u64,
     edits: u64,
     parked: u64,
+    confirms: Confirmation,
     /// Why something is dead or parked.
     pub(crate) obstacle: Option<String>,
 }
@@ -87,7 +102,11 @@ impl Debt {
         let Some(remote) = store.remote(name)? else {
             return Ok(debt);
         };
+        let operations = debt.entries;
         for space in spaces {
+            if (store.link(remote, space)?).is_some_and(|link| link.is_stock()) {
+                debt.confirms = Confirmation::Seen;
+            }
             let backlog = store.backlog(remote, space)?;
             debt.entries += backlog.entries;
             debt.edits += backlog.edits;
@@ -107,6 +126,9 @@ impl Debt {
                 }
             }
         }
+        if debt.confirms == Confirmation::Seen && operations > 0 {
+            (debt.obstacle).get_or_insert("operations wait, and a stock server runs none".into());
+        }
         Ok(debt)
     }
 
@@ -125,8 +147,8 @@ impl Debt {
         Ok(Self {
             entries: count,
             edits: count,
-            parked: 0,
             obstacle: stuck.map(describe),
+            ..Self::default()
         })
     }
 }
@@ -181,6 +203,7 @@ impl Status {
                     && debt.entries == 0
                     && debt.obstacle.is_none(),
                 pending: debt.edits,
+                confirms: debt.confirms,
                 behind: standing.map_or(0, |standing| standing.behind),
                 last_error: state.and_then(RemoteState::last_error),
                 needs_sign_in: state.is_some_and(|state| state.needs_sign_in),

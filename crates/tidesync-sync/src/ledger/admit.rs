@@ -10,7 +10,7 @@ use tidesync_queue::{DocKey, Origin, Record, Result, SnapshotRow, StoreError};
 use uuid::Uuid;
 
 use super::{
-    Addition, Ledger, Summary, fingerprint,
+    Addition, Detail, Ledger, Summary, fingerprint,
     fit::{FORKED, Fit, fit},
 };
 use crate::{
@@ -96,7 +96,7 @@ impl Ledger {
             Fit::UnknownDependency | Fit::Unconfirmed(_)
                 if index.is_some_and(|i| !i.knows_all()) =>
             {
-                return match self.learn_all_hashes(doc)? {
+                return match self.learn_graph(doc, Detail::Fingerprints)? {
                     true => self.admit_batch(doc, batch, packed, key, source),
                     false => Ok(Outcome::Busy),
                 };
@@ -134,24 +134,6 @@ impl Ledger {
         Ok(Outcome::Stored)
     }
 
-    /// Completes a document's index at once if that is quick, and otherwise asks for a job.
-    fn learn_all_hashes(&mut self, doc: &DocRef) -> Result<bool> {
-        let quick_work = self.settings.compact_work_min;
-        let index = self.existing_index(doc)?;
-        if index.base_work == 0 && index.tail_work <= quick_work {
-            let stored = self.stored(doc)?;
-            if stored.is_small() {
-                let hashes = stored.unpack().and_then(|history| history.hashes());
-                self.indexes
-                    .learn(doc, hashes.map_err(|_| StoreError::Damaged)?.iter());
-                self.existing_index(doc)?.known_after = 0;
-                return Ok(true);
-            }
-        }
-        self.upkeep.request(doc, Need::Hashes);
-        Ok(false)
-    }
-
     /// Of two changes with one number, only the real author's can give way without loss.
     fn settle_fork(&mut self, doc: &DocRef, theirs: Header<'_>) -> Result<Outcome> {
         if !self.is_own(theirs.actor)? {
@@ -180,7 +162,7 @@ impl Ledger {
             } else if index.knows_all() {
                 return Ok(Outcome::Refused(FORKED.into()));
             }
-            self.upkeep.request(doc, Need::Hashes);
+            self.upkeep.request(doc, Need::Graph(Detail::Fingerprints));
             return Ok(Outcome::Busy);
         }
         let is_blank = genesis(doc).clock().covers(&have) && snapshot.clock.covers(&have);
@@ -230,6 +212,7 @@ impl Ledger {
         self.store
             .put_snapshot(key, &row, &summary, &entry.payload)?;
         self.turn.grown.insert(space);
+        self.turn.changed.push(doc.clone());
         self.indexes.forget(doc);
         self.make_stale(doc);
         Ok(())

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use foldhash::HashSet;
 use lru::LruCache;
-use tidesync_doc::{Batch, Budget, Clock, DocRef, Hash};
+use tidesync_doc::{Batch, Budget, Clock, DocRef, Graph, Hash};
 use tidesync_queue::{DocKey, Origin, Pos, Record, Result, SpaceKey, Store, StoreError};
 
 use super::{Summary, fingerprint, stored::locate};
@@ -22,6 +22,8 @@ pub(crate) struct Index {
     /// Some of the document's changes: each record's tips, and all after `known_after`.
     known: HashSet<u64>,
     pub(crate) known_after: Pos,
+    /// Kept only for stock peers. All of its changes are then `known`, which so bounds its size.
+    pub(crate) graph: Option<Box<Graph>>,
     /// Changes that were set aside.
     pub(crate) banned: HashSet<u64>,
     /// A peer's suspects that were examined here and found valid.
@@ -48,6 +50,7 @@ impl Index {
             clock: Clock::default(),
             known: HashSet::default(),
             known_after: 0,
+            graph: None,
             banned: HashSet::default(),
             cleared: HashSet::default(),
             edits_through: 0,

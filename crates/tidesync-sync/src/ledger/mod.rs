@@ -2,19 +2,23 @@
 
 mod admit;
 mod fit;
+mod graph;
 mod index;
 mod stored;
 mod summary;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    num::NonZeroUsize,
     sync::Arc,
     time::Duration,
 };
 
 pub(crate) use admit::{Source, too_large};
 use foldhash::HashMap;
+pub(crate) use graph::Detail;
 pub(crate) use index::{Index, Indexes, is_small};
+use lru::LruCache;
 pub use stored::Stored;
 pub(crate) use summary::{Summary, fingerprint};
 use tidesync_doc::{Batch, DocId, DocRef};
@@ -27,6 +31,8 @@ use crate::{
     operations::{Desk, Queue, Scribes, Woken},
     upkeep::{Need, Upkeep},
 };
+
+const SOUGHT_MAX: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 /// All that a node's sessions share.
 #[derive(Debug)]
@@ -42,6 +48,8 @@ pub(crate) struct Ledger {
     pub(crate) open: HashMap<DocRef, u64>,
     pub(crate) generations: u64,
     pub(crate) abandoned: Vec<Abandoned>,
+    /// Documents that the app has looked for, which stock servers are asked for.
+    pub(crate) sought: LruCache<DocRef, ()>,
     pub(crate) now: Duration,
     pub(crate) random: fastrand::Rng,
     keys_made: u64,
@@ -55,6 +63,8 @@ pub(crate) struct Ledger {
 pub(crate) struct Turn {
     pub(crate) events: Vec<Event>,
     pub(crate) grown: BTreeSet<SpaceKey>,
+    /// The documents that have grown, some perhaps twice.
+    pub(crate) changed: Vec<DocRef>,
     pub(crate) progressed: BTreeSet<DocKey>,
     /// Whether a space has gained or lost a remote, which may change the fate of any edit.
     pub(crate) rerouted: bool,
@@ -103,6 +113,7 @@ impl Ledger {
             open: HashMap::default(),
             generations: 0,
             abandoned: Vec::new(),
+            sought: LruCache::sparse(SOUGHT_MAX),
             now,
             keys_made: 0,
             turn: Turn::default(),
@@ -175,12 +186,16 @@ impl Ledger {
         self.store
             .put(space, &record, &summary.encode(), Some(addition.packed))?;
         self.turn.grown.insert(space);
+        self.turn.changed.push(doc.clone());
         self.turn.has_originals |= !addition.origin.is_connection();
 
         let batch_bytes = self.settings.batch_bytes;
         let fold_records = self.settings.fold_records;
         let index = self.existing_index(doc)?;
         index.add(&record, &summary, batch_bytes);
+        if let Some(graph) = &mut index.graph {
+            graph.add_batch(batch);
+        }
         if index.small_records >= fold_records {
             self.upkeep.request(doc, Need::Fold);
         }

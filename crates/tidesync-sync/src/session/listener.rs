@@ -31,6 +31,17 @@ pub struct Listen {
     pub handlers: Handlers,
 }
 
+impl Listen {
+    /// Whether a peer may sync a space.
+    pub fn serves(&self, space: &Space) -> bool {
+        is_served(self.spaces.as_deref(), space)
+    }
+}
+
+fn is_served(spaces: Option<&[Space]>, space: &Space) -> bool {
+    !space.is_local() && spaces.is_none_or(|all| all.contains(space))
+}
+
 impl std::fmt::Debug for Listen {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut fields = f.debug_struct("Listen");
@@ -206,7 +217,7 @@ impl Listener {
             return Err(out_of_order("a cursor is ahead of its mark"));
         }
         let channel = self.channels.len() as Channel;
-        if name.is_local() || self.spaces.as_ref().is_some_and(|all| !all.contains(&name)) {
+        if !is_served(self.spaces.as_deref(), &name) {
             self.channels.push(None);
             out.push(&Message::Denied { channel });
             return Ok(());

@@ -1,18 +1,21 @@
 //! One connection's state machine.
 //!
 //! The dialling side keeps all progress: it pushes its outbox, and pulls the listener's log from
-//! a cursor. The listening side remembers nothing once the connection is gone.
+//! a cursor. The listening side remembers nothing once the connection is gone. A peer that
+//! is no replica gets a third kind, in either role.
 
 mod dialler;
 mod feed;
 mod listener;
 mod pull;
 mod push;
+mod stock;
 
 pub(crate) use dialler::Dialler;
 pub use dialler::{Dial, Standing};
 pub use listener::Listen;
 pub(crate) use listener::Listener;
+pub(crate) use stock::Stock;
 use tidesync_queue::StoreError;
 
 use crate::wire::WireError;
@@ -24,6 +27,7 @@ const SCAN_RECORDS: u32 = 512;
 pub(crate) enum Session {
     Dialler(Box<Dialler>),
     Listener(Listener),
+    Stock(Box<Stock>),
 }
 
 /// Why a session ends.

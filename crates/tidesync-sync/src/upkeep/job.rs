@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use foldhash::HashSet;
 use tidesync_doc::{
-    Batch, Budget, Clock, DocRef, Hash, History, Rebuilt, Removal, Snapshot, Unsound,
+    Batch, Budget, Clock, DocRef, Graph, History, Rebuilt, Removal, Snapshot, Unsound,
     automerge::Automerge,
 };
 use tidesync_queue::{Letter, Pos, Record, StoreError};
@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use crate::{
     Stored,
-    ledger::{Source, Summary},
+    ledger::{Detail, Source, Summary},
 };
 
 /// Neighbouring records, each with its body.
@@ -41,7 +41,7 @@ pub struct Done {
 
 #[derive(Debug)]
 pub(super) enum Work {
-    Hashes(Stored, Pos),
+    Graph(Stored, Pos, Detail),
     Unpack {
         saved: Bytes,
         have: Clock,
@@ -63,7 +63,7 @@ pub(super) enum Work {
 
 #[derive(Debug)]
 pub(super) enum Product {
-    Hashes(Vec<Hash>, Pos),
+    Graph(Box<Graph>, Pos, Detail),
     Unpacked {
         batches: Result<Vec<Packed>, Unsound>,
         key: Uuid,
@@ -130,7 +130,9 @@ impl Job {
 impl Work {
     fn run(self, copy: Option<Automerge>, batch_bytes: usize) -> Result<Product, Unsound> {
         Ok(match self {
-            Self::Hashes(stored, as_of) => Product::Hashes(stored.unpack()?.hashes()?, as_of),
+            Self::Graph(stored, as_of, detail) => {
+                Product::Graph(Box::new(stored.unpack()?.graph()?), as_of, detail)
+            }
             Self::Unpack {
                 saved,
                 have,

@@ -25,7 +25,7 @@ use uuid::Uuid;
 
 use crate::{
     ConnId, Event, Stored,
-    ledger::{Ledger, Source},
+    ledger::{Detail, Ledger, Source},
     timers::{Timers, earliest},
     wire::Outcome,
 };
@@ -38,8 +38,8 @@ const VERDICTS_MAX: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// What a document needs before someone can go on.
 #[derive(Debug)]
 pub(crate) enum Need {
-    /// Every hash, because a peer's change depends on one that the index does not know.
-    Hashes,
+    /// Every hash, for a stock peer or for a change that depends on one the index does not know.
+    Graph(Detail),
     /// The changes in a peer's snapshot.
     Unpack {
         saved: Bytes,
@@ -62,8 +62,9 @@ impl Need {
         match self {
             Self::Fold => 0,
             Self::Unpack { .. } => 1,
-            Self::Hashes => 2,
-            Self::Rebuild(_) | Self::Discard(_) => 3,
+            Self::Graph(Detail::Fingerprints) => 2,
+            Self::Graph(Detail::Whole) => 3,
+            Self::Rebuild(_) | Self::Discard(_) => 4,
         }
     }
 
@@ -138,8 +139,12 @@ impl Upkeep {
             || self.needs.get(doc).is_some_and(Need::rebuilds)
     }
 
+    pub(crate) fn has_job(&self, doc: &DocRef) -> bool {
+        self.needs.contains_key(doc) || self.running.contains_key(doc)
+    }
+
     pub(crate) fn resume_later(&mut self, doc: &DocRef, conn: ConnId) {
-        if self.needs.contains_key(doc) || self.running.contains_key(doc) {
+        if self.has_job(doc) {
             self.waiting.entry(doc.clone()).or_default().insert(conn);
         }
     }
@@ -241,8 +246,8 @@ impl Ledger {
             }
             // The commit that was to create the document failed.
             (_, None) => return Ok(None),
-            (Need::Hashes, Some(space)) => {
-                Work::Hashes(self.stored(doc)?, self.store.end(space)?.pos)
+            (Need::Graph(detail), Some(space)) => {
+                Work::Graph(self.stored(doc)?, self.store.end(space)?.pos, detail)
             }
             (Need::Fold, _) => match self.prepare_fold(doc)? {
                 runs if runs.is_empty() => return Ok(None),
@@ -262,14 +267,7 @@ impl Ledger {
     /// Puts a job's product to use.
     pub(crate) fn finish(&mut self, Done { doc, product }: Done) -> Result<()> {
         match product {
-            Product::Hashes(hashes, as_of) => {
-                // The index may have been dropped meanwhile, and with it later hashes.
-                let index = self.existing_index(&doc)?;
-                if index.known_after <= as_of {
-                    index.known_after = 0;
-                    self.indexes.learn(&doc, hashes.iter());
-                }
-            }
+            Product::Graph(graph, as_of, detail) => self.take_graph(&doc, *graph, as_of, detail)?,
             Product::Unpacked {
                 batches,
                 key,

@@ -1,9 +1,12 @@
 //! The first message each way: automerge-repo's `join` and `peer`, with one more field that
-//! offers this protocol. Stock peers ignore that field.
+//! offers this protocol. Stock peers ignore that field, and are then spoken to in their own.
 
 use serde::{Deserialize, Serialize};
 
-use super::{WireError, printable};
+use super::{
+    Route, WireError, printable,
+    stock::{checked_id, to_cbor},
+};
 
 const VERSION: u32 = 1;
 const STOCK_VERSION: &str = "1";
@@ -28,76 +31,124 @@ impl Hello {
     }
 }
 
+/// What the peer speaks.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Protocol {
+    /// It is a replica, with this greeting.
+    Tidesync(Hello),
+    /// It is automerge-repo or samod.
+    Stock(Route),
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Greeting {
     r#type: String,
-    sender_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sender_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     target_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     supported_protocol_versions: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     selected_protocol_version: Option<String>,
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    peer_metadata: Option<Metadata>,
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tidesync: Option<Hello>,
 }
 
-impl Greeting {
-    fn encode(&self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        // Neither this type nor a `Vec` can make serialising fail.
-        let _ = ciborium::into_writer(self, &mut bytes);
-        bytes
-    }
+/// automerge-repo tells an app the heads of a peer only if it has a storage id. Unless that is
+/// ephemeral it also saves them, and they would outlive a store that is restored or wiped.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    storage_id: String,
+    is_ephemeral: bool,
+}
 
-    fn decode(bytes: &[u8], expected_type: &str) -> Result<(Self, Hello), WireError> {
+impl Greeting {
+    fn decode(bytes: &[u8], expected_type: &str, peer_id: &str) -> Result<Decoded, WireError> {
         let greeting: Self = ciborium::from_reader(bytes)
             .map_err(|_| WireError::Malformed("the handshake is not CBOR".into()))?;
-        let refusal = match (&greeting.message, greeting.tidesync) {
-            (Some(message), _) if greeting.r#type == "error" => printable(message),
+        let selected = greeting.selected_protocol_version.map(|one| vec![one]);
+        let versions = greeting.supported_protocol_versions.or(selected);
+        let refusal = match (greeting.message, greeting.tidesync) {
+            (Some(message), _) if greeting.r#type == "error" => printable(&message),
             _ if greeting.r#type != expected_type => {
                 return Err(WireError::OutOfOrder("the handshake must come first"));
             }
-            (_, Some(hello)) if hello.version == VERSION => return Ok((greeting, hello)),
-            (_, Some(Hello { version, .. })) => {
+            (_, Some(Hello { version, .. })) if version != VERSION => {
                 format!("tidesync protocol {version} was offered, and {VERSION} is needed")
             }
-            (_, None) => "both ends must speak the tidesync protocol".into(),
+            (_, None) if versions.is_some_and(|all| all.iter().all(|v| v != STOCK_VERSION)) => {
+                format!("version {STOCK_VERSION} of automerge-repo's protocol is needed")
+            }
+            (_, hello) => {
+                let route = Route {
+                    ours: peer_id.into(),
+                    theirs: checked_id(greeting.sender_id, "sender")?,
+                };
+                return Ok(Decoded { hello, route });
+            }
         };
         Err(WireError::Handshake(refusal))
     }
 }
 
-/// The dialler's first message.
+struct Decoded {
+    hello: Option<Hello>,
+    route: Route,
+}
+
+impl From<Decoded> for Protocol {
+    fn from(Decoded { hello, route }: Decoded) -> Self {
+        hello.map_or(Self::Stock(route), Self::Tidesync)
+    }
+}
+
+/// The dialler's first message. Its id must be a new one: automerge-repo's server would go on
+/// from what it sent under an old one, whether or not that arrived.
 pub fn join(peer_id: &str, hello: Hello) -> Vec<u8> {
-    let greeting = Greeting {
+    to_cbor(&Greeting {
         r#type: "join".into(),
-        sender_id: peer_id.into(),
+        sender_id: Some(peer_id.into()),
         supported_protocol_versions: Some(vec![STOCK_VERSION.into()]),
         tidesync: Some(hello),
         ..Greeting::default()
-    };
-    greeting.encode()
+    })
 }
 
-/// Reads a `join`, and gives the dialler's greeting and the listener's reply.
-pub fn answer(join: &[u8], peer_id: &str, hello: Hello) -> Result<(Hello, Vec<u8>), WireError> {
-    let (join, theirs) = Greeting::decode(join, "join")?;
-    let greeting = Greeting {
+/// Reads a `join`, and gives what the dialler speaks and the listener's reply.
+pub fn answer(join: &[u8], peer_id: &str, hello: Hello) -> Result<(Protocol, Vec<u8>), WireError> {
+    let join = Greeting::decode(join, "join", peer_id)?;
+    let reply = Greeting {
         r#type: "peer".into(),
-        sender_id: peer_id.into(),
-        target_id: Some(join.sender_id),
+        sender_id: Some(peer_id.into()),
+        target_id: Some(join.route.theirs.clone()),
         selected_protocol_version: Some(STOCK_VERSION.into()),
-        tidesync: Some(hello),
+        peer_metadata: join.hello.is_none().then(|| Metadata {
+            storage_id: peer_id.into(),
+            is_ephemeral: true,
+        }),
+        tidesync: join.hello.map(|_| hello),
         ..Greeting::default()
     };
-    Ok((theirs, greeting.encode()))
+    Ok((join.into(), to_cbor(&reply)))
 }
 
-/// Reads the listener's reply.
-pub fn read_answer(reply: &[u8]) -> Result<Hello, WireError> {
-    Greeting::decode(reply, "peer").map(|(_, hello)| hello)
+/// Reads the listener's reply to a `join` under this id.
+pub fn read_answer(reply: &[u8], peer_id: &str) -> Result<Protocol, WireError> {
+    Greeting::decode(reply, "peer", peer_id).map(Protocol::from)
+}
+
+/// Says why a connection is about to close, to a peer that may not read a close frame.
+pub fn refusal(reason: &str) -> Vec<u8> {
+    to_cbor(&Greeting {
+        r#type: "error".into(),
+        message: Some(reason.into()),
+        ..Greeting::default()
+    })
 }

@@ -1,18 +1,21 @@
 //! What travels on a connection. `docs/protocol.md` describes it.
 //!
 //! After the [`handshake`], each WebSocket message is a piece of a frame, and a frame is a
-//! sequence of [`Message`]s.
+//! sequence of [`Message`]s. With a stock peer, each is a [`StockMessage`].
 
+mod entry;
 mod frame;
 pub mod handshake;
 mod message;
 mod pieces;
+pub(crate) mod stock;
 
 pub use frame::{Frame, FrameWriter};
 pub use message::{
     Channel, Content, Entry, LaneSlot, Message, Outcome, Suspect, Unpacked, Verdict,
 };
-pub use pieces::{Joiner, PIECE_BYTES_MAX, Splitter};
+pub use pieces::{Joiner, PIECE_BYTES_MAX, Splitter, piece_flag};
+pub use stock::{Route, StockMessage};
 use tidesync_doc::FormatError;
 
 /// The most spaces on one connection.
@@ -40,7 +43,7 @@ pub enum WireError {
 }
 
 /// The most bytes that a frame may have, packed or unpacked, given the largest change.
-fn frame_bytes_max(change_bytes_max: usize) -> usize {
+pub(crate) fn frame_bytes_max(change_bytes_max: usize) -> usize {
     change_bytes_max.saturating_add(8 << 20)
 }
 

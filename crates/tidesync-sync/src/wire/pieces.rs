@@ -18,6 +18,11 @@ const LAST: u8 = 0;
 const MORE: u8 = 1;
 const SMALL: u8 = 2;
 
+/// The first byte of a piece that is not compressed.
+pub fn piece_flag(is_last: bool) -> u8 {
+    if is_last { LAST } else { MORE }
+}
+
 /// The sending half of a connection's framing.
 #[derive(Debug, Default)]
 pub struct Splitter {
@@ -36,8 +41,7 @@ impl Splitter {
         let mut parts = large.chunks(PIECE_BYTES_MAX - 1).peekable();
         small.into_iter().chain(std::iter::from_fn(move || {
             let part = parts.next()?;
-            let flag = if parts.peek().is_some() { MORE } else { LAST };
-            Some([&[flag], part].concat())
+            Some([&[piece_flag(parts.peek().is_none())], part].concat())
         }))
     }
 }

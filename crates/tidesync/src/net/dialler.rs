@@ -6,7 +6,7 @@ use futures::SinkExt;
 use tidesync_sync::{
     ConnId,
     wire::{
-        handshake::{self, Hello},
+        handshake::{self, Hello, Protocol},
         printable,
     },
 };
@@ -21,7 +21,7 @@ use uuid::Uuid;
 use super::{
     Context, Controls, Ending, Outbound, Task,
     dial::{Endpoint, Target, Way},
-    socket::{self, Attached, Socket, Transport},
+    socket::{self, Attached, Socket},
 };
 use crate::{Connection, Result, engine::Engine, remote::RemoteState};
 
@@ -166,7 +166,8 @@ impl Dialler {
             Way::Socket(endpoint) => self.over_socket(endpoint).await.into(),
             Way::Executor(executor) => {
                 let peer = Hello::new(self.context.config.change_bytes_max);
-                let (attached, outbound) = self.attach(peer, Some(executor.key_window));
+                let (attached, outbound) =
+                    self.attach(Protocol::Tidesync(peer), Some(executor.key_window));
                 executor.run(&self.context, attached.1, outbound).await
             }
         }
@@ -180,15 +181,16 @@ impl Dialler {
                 Ok(Err(cause)) => return format!("cannot connect to {address}: {cause}"),
                 Err(_) => return format!("cannot connect to {address}: no answer in time"),
             };
+        let is_stock = matches!(peer, Protocol::Stock(_));
         let (attached, outbound) = self.attach(peer, None);
-        let reason = socket::run(&self.context, attached.1, &mut socket, outbound).await;
+        let reason = socket::run(&self.context, attached.1, &mut socket, is_stock, outbound).await;
         drop(attached);
         let farewell = reason.clone();
-        tokio::spawn(async move { socket::goodbye(socket, &farewell).await });
+        tokio::spawn(async move { socket::goodbye(socket, None, &farewell).await });
         reason
     }
 
-    async fn open(&self, endpoint: &Endpoint) -> Result<(Socket, Hello), String> {
+    async fn open(&self, endpoint: &Endpoint) -> Result<(Socket, Protocol), String> {
         fn cause(error: impl ToString) -> String {
             printable(&error.to_string())
         }
@@ -196,21 +198,23 @@ impl Dialler {
         stream.set_nodelay(true).map_err(cause)?;
         let upgrade = tokio_tungstenite::client_async_with_config(
             &endpoint.url,
-            Box::new(stream) as Box<dyn Transport>,
+            socket::transport(stream),
             Some(socket::config()),
         );
         let (mut socket, _) = upgrade.await.map_err(cause)?;
         let hello = Hello::new(self.context.config.change_bytes_max);
-        let join = handshake::join(&Uuid::new_v4().simple().to_string(), hello);
+        let peer_id = Uuid::new_v4().simple().to_string();
+        let join = handshake::join(&peer_id, hello);
         socket.send(Message::binary(join)).await.map_err(cause)?;
-        let peer = handshake::read_answer(&socket::greeting(&mut socket).await?).map_err(cause)?;
+        let answer = socket::greeting(&mut socket).await?;
+        let peer = handshake::read_answer(&answer, &peer_id).map_err(cause)?;
         Ok((socket, peer))
     }
 
     /// Starts a session, and gives what the store's thread has for it.
     fn attach(
         &self,
-        peer: Hello,
+        peer: Protocol,
         key_window: Option<Duration>,
     ) -> (Attached<'_>, mpsc::UnboundedReceiver<Outbound>) {
         let (conn, (sender, outbound)) =
@@ -226,7 +230,10 @@ impl Dialler {
                     key_window,
                 };
                 engine.sockets.insert(conn, sender);
-                engine.node.dial(conn, &dial, peer);
+                match peer {
+                    Protocol::Tidesync(hello) => engine.node.dial(conn, &dial, hello),
+                    Protocol::Stock(route) => engine.node.dial_stock(conn, &dial, route),
+                }
             }
         });
         (Attached(&self.context, conn), outbound)

@@ -1,5 +1,6 @@
 //! The WebSocket driver: dialling, listening, and moving frames between sockets and the store.
 
+mod cutter;
 mod dial;
 mod dialler;
 mod executor;

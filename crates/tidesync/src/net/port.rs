@@ -12,9 +12,14 @@ use hyper::{
     upgrade::OnUpgrade,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
+use percent_encoding::percent_decode_str;
+use tidesync_doc::Space;
 use tidesync_sync::{
     ConnId,
-    wire::handshake::{self, Hello},
+    wire::{
+        Route,
+        handshake::{self, Hello, Protocol},
+    },
 };
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -95,7 +100,8 @@ impl Port {
         }
         let accepted = create_response_with_body(&request, Default::default);
         let accepted = accepted.map_err(|e| Problem(StatusCode::BAD_REQUEST, e.to_string()))?;
-        tokio::spawn(self.serve_peer(hyper::upgrade::on(&mut request), open));
+        let space = space_at(request.uri().path());
+        tokio::spawn(self.serve_peer(hyper::upgrade::on(&mut request), space, open));
         Ok(accepted)
     }
 
@@ -106,28 +112,35 @@ impl Port {
         super::is_loopback(url.host().unwrap_or_default()) || self.origins.iter().any(is_named)
     }
 
-    async fn serve_peer(self: Arc<Self>, upgrade: OnUpgrade, mut open: Open) {
+    async fn serve_peer(self: Arc<Self>, upgrade: OnUpgrade, space: Option<Space>, mut open: Open) {
         let context = &self.context;
         let Ok(stream) = upgrade.await else { return };
-        let stream: Box<dyn socket::Transport> = Box::new(TokioIo::new(stream));
+        let stream = socket::transport(TokioIo::new(stream));
         let mut socket =
             Socket::from_raw_socket(stream, Role::Server, Some(socket::config())).await;
         // Boxed, so that an idle connection does not keep the room that these steps need.
         let greeted = Box::pin(timeout(
             context.config.handshake_timeout,
-            self.greet(&mut socket),
+            self.greet(&mut socket, space),
         ));
-        let reason = match greeted.await {
-            Ok(Ok(peer)) => {
+        let greeted = greeted.await;
+        let is_replica = matches!(greeted, Ok(Ok(Guest::Replica(_))));
+        let reason = match greeted {
+            Ok(Ok(guest)) => {
                 let (conn, offer) = (ConnId(context.next_id()), self.offer.clone());
                 let (sender, outbound) = mpsc::unbounded_channel();
                 let _attached = Attached(context, conn);
                 context.engine.tell(move |engine| {
                     engine.sockets.insert(conn, sender);
-                    engine.node.accept(conn, offer, peer);
+                    match guest {
+                        Guest::Replica(hello) => engine.node.accept(conn, offer, hello),
+                        Guest::Stock(space, route) => {
+                            engine.node.accept_stock(conn, offer, space, route);
+                        }
+                    }
                 });
                 tokio::select! {
-                    reason = socket::run(context, conn, &mut socket, outbound) => reason,
+                    reason = socket::run(context, conn, &mut socket, !is_replica, outbound) => reason,
                     _ = open.changed() => "shutting down".into(),
                 }
             }
@@ -135,14 +148,40 @@ impl Port {
             Err(_) => "the handshake took too long".into(),
         };
         tracing::debug!(reason, "a peer's connection ended");
-        Box::pin(socket::goodbye(socket, &reason)).await;
+        let last_word = (!is_replica).then(|| handshake::refusal(&reason));
+        Box::pin(socket::goodbye(socket, last_word, &reason)).await;
     }
 
-    async fn greet(&self, socket: &mut Socket) -> Result<Hello, String> {
+    /// A stock client is refused here and not by an HTTP status, which under Node it would throw.
+    async fn greet(&self, socket: &mut Socket, space: Option<Space>) -> Result<Guest, String> {
         let hello = Hello::new(self.context.config.change_bytes_max);
         let answered = handshake::answer(&socket::greeting(socket).await?, &self.peer_id, hello);
-        let (peer, reply) = answered.map_err(|error| error.to_string())?;
+        let (protocol, reply) = answered.map_err(|error| error.to_string())?;
+        let guest = match (protocol, space.filter(|space| self.offer.serves(space))) {
+            (Protocol::Tidesync(hello), _) => Guest::Replica(hello),
+            (Protocol::Stock(route), Some(space)) => Guest::Stock(space, route),
+            (Protocol::Stock(_), None) => {
+                return Err("the URL's path names no space that is served".into());
+            }
+        };
         let sent = socket.send(Message::binary(reply)).await;
-        sent.map(|()| peer).map_err(|error| error.to_string())
+        sent.map(|()| guest).map_err(|error| error.to_string())
+    }
+}
+
+/// A peer that has shaken hands.
+enum Guest {
+    Replica(Hello),
+    Stock(Space, Route),
+}
+
+/// The space in which a stock client works, if the path is the name of one.
+fn space_at(path: &str) -> Option<Space> {
+    match &*percent_decode_str(path.trim_matches('/'))
+        .decode_utf8()
+        .ok()?
+    {
+        "" => Some(Space::default()),
+        name => name.parse().ok(),
     }
 }

@@ -6,7 +6,9 @@ use bytes::Bytes;
 use futures::{Sink, SinkExt, Stream, StreamExt};
 use tidesync_sync::{
     ConnId,
-    wire::{Frame, Joiner, PIECE_BYTES_MAX, Splitter, printable},
+    wire::{
+        Frame, Joiner, PIECE_BYTES_MAX, Splitter, StockMessage, WireError, piece_flag, printable,
+    },
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -17,11 +19,17 @@ use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
         self, Message,
-        protocol::{CloseFrame, WebSocketConfig, frame::coding::CloseCode},
+        protocol::{
+            CloseFrame, WebSocketConfig,
+            frame::{
+                self,
+                coding::{CloseCode, Data, OpCode},
+            },
+        },
     },
 };
 
-use super::Context;
+use super::{Context, cutter::Cutter};
 use crate::{blocking, engine::Command};
 
 /// How long a peer gets to take the reason for closing.
@@ -30,11 +38,15 @@ const GOODBYE_TIME: Duration = Duration::from_secs(1);
 const FREE_PIECES: usize = 16;
 const CLOSE_REASON_BYTES_MAX: usize = 123;
 
-pub(super) type Socket = WebSocketStream<Box<dyn Transport>>;
+pub(super) type Socket = WebSocketStream<Cutter<Box<dyn Transport>>>;
 
 pub(super) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
+
+pub(super) fn transport(stream: impl Transport + 'static) -> Cutter<Box<dyn Transport>> {
+    Cutter::new(Box::new(stream))
+}
 
 /// What the store's thread has for a socket.
 #[derive(Debug)]
@@ -85,9 +97,14 @@ async fn next_message(
 
 /// The peer's half of the handshake.
 pub(super) async fn greeting(socket: &mut Socket) -> Result<Bytes, String> {
+    // The peer may be a stock one, and send more at once.
+    socket.get_mut().is_on = true;
     loop {
-        if let Some(bytes) = next_message(socket).await? {
-            return Ok(bytes);
+        if let Some(piece) = next_message(socket).await? {
+            return match piece.first() == Some(&piece_flag(true)) {
+                true => Ok(piece.slice(1..)),
+                false => Err("the handshake is too long".into()),
+            };
         }
     }
 }
@@ -97,12 +114,14 @@ pub(super) async fn run(
     context: &Arc<Context>,
     conn: ConnId,
     socket: &mut Socket,
+    is_stock: bool,
     outbound: UnboundedReceiver<Outbound>,
 ) -> String {
+    socket.get_mut().is_on = is_stock;
     let (mut sink, mut stream) = socket.split();
     let Err(reason) = tokio::select! {
-        ended = receive(context, conn, &mut stream) => ended,
-        ended = send(context, conn, &mut sink, outbound) => ended,
+        ended = receive(context, conn, is_stock, &mut stream) => ended,
+        ended = send(context, conn, is_stock, &mut sink, outbound) => ended,
     };
     reason
 }
@@ -110,6 +129,7 @@ pub(super) async fn run(
 async fn receive(
     context: &Arc<Context>,
     conn: ConnId,
+    is_stock: bool,
     stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
 ) -> Result<std::convert::Infallible, String> {
     let limit = context.config.change_bytes_max;
@@ -128,27 +148,67 @@ async fn receive(
             continue;
         };
         let _charges = std::mem::take(&mut unfinished);
-        let frame = match Frame::decode_if_small(&bytes) {
-            Some(frame) => {
-                context.received.wait_for_room().await;
-                frame
-            }
-            None => {
-                let _turn = context.unpackers.acquire().await;
-                context.received.wait_for_room().await;
-                let decoded = blocking(move || Frame::decode(bytes, limit)).await;
-                (decoded.map_err(|error| error.to_string())?).map_err(|error| error.to_string())?
-            }
-        };
-        let charge = context.received.charge(frame.weight);
-        let sent = context.engine.send(Command::Frame(conn, frame, charge));
-        sent.map_err(|error| error.to_string())?;
+        if is_stock {
+            let decoders = (StockMessage::decode_if_small, StockMessage::decode);
+            let message = decode(context, bytes, decoders).await?;
+            let charge = context.received.charge(message.weight);
+            context.engine.tell(move |engine| {
+                engine.node.receive_stock(conn, message);
+                drop(charge);
+            });
+        } else {
+            let frame = decode(context, bytes, (Frame::decode_if_small, Frame::decode)).await?;
+            let charge = context.received.charge(frame.weight);
+            let sent = context.engine.send(Command::Frame(conn, frame, charge));
+            sent.map_err(|error| error.to_string())?;
+        }
     }
+}
+
+/// Waits for room on the store's thread, and decodes what is large on another.
+async fn decode<T: Send + 'static>(
+    context: &Context,
+    bytes: Bytes,
+    (if_small, any): (
+        impl FnOnce(&Bytes) -> Option<T>,
+        impl FnOnce(Bytes, usize) -> Result<T, WireError> + Send + 'static,
+    ),
+) -> Result<T, String> {
+    if let Some(decoded) = if_small(&bytes) {
+        context.received.wait_for_room().await;
+        return Ok(decoded);
+    }
+    let (_turn, limit) = (
+        context.unpackers.acquire().await,
+        context.config.change_bytes_max,
+    );
+    context.received.wait_for_room().await;
+    let decoded = blocking(move || any(bytes, limit)).await;
+    (decoded.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
+}
+
+/// One WebSocket message, as frames that fit the write buffer and any peer's limit on a frame.
+fn fragments(message: &Bytes) -> impl Iterator<Item = Message> {
+    let count = message.len().div_ceil(PIECE_BYTES_MAX);
+    (message.chunks(PIECE_BYTES_MAX).enumerate()).map(move |(index, part)| {
+        let kind = if index == 0 {
+            Data::Binary
+        } else {
+            Data::Continue
+        };
+        let part = message.slice_ref(part);
+        Message::Frame(frame::Frame::message(
+            part,
+            OpCode::Data(kind),
+            index + 1 == count,
+        ))
+    })
 }
 
 async fn send(
     context: &Context,
     conn: ConnId,
+    is_stock: bool,
     sink: &mut (impl Sink<Message, Error = tungstenite::Error> + Unpin),
     mut outbound: UnboundedReceiver<Outbound>,
 ) -> Result<std::convert::Infallible, String> {
@@ -167,6 +227,12 @@ async fn send(
             }
         };
         match next {
+            Some(Outbound::Frame(message, flush_token)) if is_stock => {
+                for fragment in fragments(&message) {
+                    sink.send(fragment).await.map_err(failed)?;
+                }
+                context.flushed(conn, flush_token);
+            }
             Some(Outbound::Frame(frame, flush_token)) => {
                 for piece in splitter.split(&frame) {
                     sink.send(Message::binary(piece)).await.map_err(failed)?;
@@ -179,8 +245,8 @@ async fn send(
     }
 }
 
-/// Tells the peer why the connection ends.
-pub(super) async fn goodbye(mut socket: Socket, reason: &str) {
+/// Tells the peer why the connection ends, in the close frame and perhaps in a message too.
+pub(super) async fn goodbye(mut socket: Socket, last_word: Option<Vec<u8>>, reason: &str) {
     let fits = |end: &usize| reason.is_char_boundary(*end);
     let end = (0..=CLOSE_REASON_BYTES_MAX).rfind(fits).unwrap_or(0);
     let close = CloseFrame {
@@ -188,6 +254,10 @@ pub(super) async fn goodbye(mut socket: Socket, reason: &str) {
         reason: reason[..end].into(),
     };
     let say = async {
+        if let Some(message) = last_word {
+            // This fails if the peer has closed, which is still to be answered.
+            let _ = socket.send(Message::binary(message)).await;
+        }
         socket.close(Some(close)).await.ok()?;
         // Closing a socket with unread data resets it, and the peer may then miss the reason.
         let stream = socket.get_mut();

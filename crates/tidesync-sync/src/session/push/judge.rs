@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tidesync_doc::Clock;
-use tidesync_queue::{Lane, LaneState, Letter, Result};
+use tidesync_queue::{Lane, LaneState, Letter, RemoteKey, Result};
 
 use super::{Push, Sent};
 use crate::{
@@ -34,11 +34,13 @@ impl Push {
                     wait(lane, ledger.now, BUSY_WAIT);
                 } else {
                     let reason = "it builds on a change that the remote set aside";
-                    self.give_up(ledger, lane, reason.into())?;
+                    ledger.give_up_lane(self.remote, lane, reason.into())?;
                 }
             }
             Outcome::Retry(reason, after) => self.retry(ledger, lane, printable(&reason), after)?,
-            Outcome::Refused(reason) => self.give_up(ledger, lane, printable(&reason))?,
+            Outcome::Refused(reason) => {
+                ledger.give_up_lane(self.remote, lane, printable(&reason))?
+            }
         }
         Ok(())
     }
@@ -53,7 +55,7 @@ impl Push {
         lane: &mut Lane,
     ) -> Result<()> {
         if lane.state == LaneState::Withheld {
-            return self.give_up(ledger, lane, "it builds on discarded changes".into());
+            return ledger.give_up_lane(self.remote, lane, "it builds on discarded changes".into());
         }
         match stream.feed.first_beyond(ledger, lane.doc, 0, have)? {
             // A probe also speaks of edits that were never sent, which no clock may pass over.
@@ -80,7 +82,7 @@ impl Push {
     ) -> Result<()> {
         let policy = ledger.settings.retry;
         if lane.attempts.saturating_add(1) >= policy.attempts {
-            return self.give_up(ledger, lane, reason);
+            return ledger.give_up_lane(self.remote, lane, reason);
         }
         lane.attempts += 1;
         wait(
@@ -92,29 +94,38 @@ impl Push {
         lane.reason = Some(reason);
         Ok(())
     }
+}
 
+impl Ledger {
     /// Makes a dead letter, or parks the lane if it holds none of this replica's edits.
-    fn give_up(&mut self, ledger: &mut Ledger, lane: &mut Lane, reason: String) -> Result<()> {
+    pub(in crate::session) fn give_up_lane(
+        &mut self,
+        remote: RemoteKey,
+        lane: &mut Lane,
+        reason: String,
+    ) -> Result<()> {
         lane.attempts = lane.attempts.saturating_add(1);
         if lane.state != LaneState::Parked {
-            ledger.trouble(&ledger.doc_ref(lane.doc)?, reason.clone());
+            self.trouble(&self.doc_ref(lane.doc)?, reason.clone());
         }
-        let held = (ledger.store).records_of(lane.space, lane.doc, lane.pos, u32::MAX)?;
+        let held = self
+            .store
+            .records_of(lane.space, lane.doc, lane.pos, u32::MAX)?;
         if let Some(first) = held.first()
             && held.iter().any(|record| record.edits > 0)
         {
             let letter = Letter {
                 key: first.key,
-                remote: Some(self.remote),
+                remote: Some(remote),
                 doc: lane.doc,
                 attempts: lane.attempts,
                 reason: reason.clone(),
             };
-            ledger.store.add_letter(&letter, None)?;
+            self.store.add_letter(&letter, None)?;
             lane.state = LaneState::Dead;
         } else {
             lane.state = LaneState::Parked;
-            wait(lane, ledger.now, ledger.settings.retry.cap);
+            wait(lane, self.now, self.settings.retry.cap);
         }
         lane.reason = Some(reason);
         Ok(())

@@ -1,0 +1,281 @@
+//! A session with a *stock* peer: automerge-repo or samod, as they come, whichever side dialled.
+//!
+//! Such a peer has no log, no spaces and no acknowledgements. It compares one document at a time
+//! by its hashes, so the session is an [`Exchange`] for each document that either side has named.
+
+mod backlog;
+mod dialled;
+mod exchange;
+mod inbox;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use dialled::Dialled;
+use exchange::{Exchange, Step};
+use foldhash::HashMap;
+use tidesync_doc::{DocId, DocRef, Space, SyncMessage};
+use tidesync_queue::{Cursor, Origin, RemoteKey, Result, SpaceKey, StoreError};
+
+use super::{Dial, Fault, Listen, feed::Feed, pull::BUSY_WAIT};
+use crate::{
+    ConnId,
+    ledger::{Ledger, Source},
+    timers::Timers,
+    wire::{
+        Route, WireError, frame_bytes_max,
+        stock::{Body, Ephemeral, Sync},
+    },
+};
+
+/// How many documents a peer may name on one connection. The protocol cannot close one.
+const DOCUMENTS_MAX: usize = 1 << 16;
+
+/// What one pump does before other sessions have their turn.
+const PUMP_STEPS: usize = 256;
+const PUMP_BYTES: usize = 256 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Stock {
+    peer: Peer,
+    space: Space,
+    exchanges: HashMap<DocId, Box<Exchange>>,
+    /// How many of those the peer began.
+    named: usize,
+    /// The exchanges that are to take a step.
+    due: Timers<DocId>,
+    /// The bytes in all inboxes.
+    held: usize,
+    /// Progress with a server that this replica dialled.
+    dialled: Option<Dialled>,
+}
+
+/// The other end, as every exchange sees it.
+#[derive(Debug)]
+struct Peer {
+    route: Route,
+    source: Source,
+    out: Vec<Bytes>,
+    out_bytes: usize,
+    /// How many messages with changes have been sent, and may be.
+    sent: u64,
+    sent_max: u64,
+}
+
+impl Peer {
+    /// Every read passes here: to a peer that may not read a document, it is unavailable.
+    fn may_read(&self, _doc: &DocRef) -> bool {
+        true
+    }
+
+    /// Every change from the peer passes here.
+    fn may_write(&self, _doc: &DocRef) -> bool {
+        true
+    }
+
+    fn may_send(&self) -> bool {
+        self.sent < self.sent_max
+    }
+
+    fn feed(&self, space: SpaceKey) -> Feed {
+        Feed::new((0, space), Cursor::default(), self.source.origin, u64::MAX)
+    }
+
+    fn send(&mut self, message: Vec<u8>) {
+        self.out_bytes += message.len();
+        self.out.push(message.into());
+    }
+
+    fn send_sync(&mut self, id: DocId, message: SyncMessage, chunks: Vec<Vec<u8>>) {
+        self.sent += u64::from(!chunks.is_empty());
+        self.send(self.route.sync(id, message, chunks));
+    }
+}
+
+impl Stock {
+    fn new(route: Route, source: Source, space: Space) -> Self {
+        Self {
+            peer: Peer {
+                route,
+                source,
+                out: Vec::new(),
+                out_bytes: 0,
+                sent: 0,
+                sent_max: u64::MAX,
+            },
+            space,
+            exchanges: HashMap::default(),
+            named: 0,
+            due: Timers::default(),
+            held: 0,
+            dialled: None,
+        }
+    }
+
+    /// A session with a client, in a space that is served.
+    pub(crate) fn accept(
+        (conn, origin): (ConnId, Origin),
+        listen: Listen,
+        space: Space,
+        route: Route,
+    ) -> Self {
+        let source = Source {
+            conn,
+            origin,
+            is_remote: false,
+            reviewer: listen.reviewer,
+        };
+        Self::new(route, source, space)
+    }
+
+    /// A session with a server, in the first of the spaces.
+    pub(crate) fn dial(
+        ledger: &mut Ledger,
+        (conn, origin): (ConnId, Origin),
+        dial: &Dial,
+        route: Route,
+    ) -> Result<Self> {
+        let source = Source {
+            conn,
+            origin,
+            is_remote: true,
+            reviewer: None,
+        };
+        let space = dial.spaces.first().cloned().unwrap_or_default();
+        let mut stock = Self::new(route, source, space);
+        stock.peer.sent_max = dial.entries_max;
+        stock.dialled = Some(Dialled::new(ledger, dial, &stock.space)?);
+        Ok(stock)
+    }
+
+    pub(crate) fn remote(&self) -> Option<RemoteKey> {
+        self.dialled.as_ref().map(|dialled| dialled.remote)
+    }
+
+    /// The space of which a server is owed every document. A client follows only those it names.
+    pub(crate) fn owed_space(&self) -> Option<SpaceKey> {
+        self.dialled.as_ref().map(|dialled| dialled.space)
+    }
+
+    pub(crate) fn documents(&self) -> impl Iterator<Item = DocId> {
+        self.exchanges.keys().copied()
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held
+    }
+
+    fn doc(&self, id: DocId) -> DocRef {
+        DocRef::new(self.space.clone(), id)
+    }
+
+    pub(crate) fn handle(&mut self, ledger: &mut Ledger, message: Body) -> Result<(), Fault> {
+        match message {
+            Body::Sync(id, sync) => self.hear(ledger, id, *sync)?,
+            Body::Unavailable(id) => {
+                if let Some(exchange) = self.exchanges.get_mut(&id) {
+                    exchange.hear_unavailable();
+                    self.wake(id, ledger.now);
+                }
+            }
+            Body::Foreign(id) => self.peer.send(self.peer.route.unavailable(id)),
+            Body::Ephemeral(..) | Body::Other => {}
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, ledger: &mut Ledger, id: DocId, sync: Sync) -> Result<(), Fault> {
+        self.named += usize::from(!self.exchanges.contains_key(&id));
+        if self.named > DOCUMENTS_MAX {
+            return Err(WireError::TooLarge(DOCUMENTS_MAX, "documents").into());
+        }
+        let doc = self.doc(id);
+        let exchange = self.exchanges.entry(id).or_default();
+        self.held -= exchange.inbox.bytes();
+        exchange.hear(ledger, &doc, sync);
+        // A step waits for the peer to read, which its changes need not. It finds damage again.
+        match exchange.inbox.admit(ledger, &self.peer, &doc) {
+            Ok(_) | Err(Fault::Store(StoreError::Damaged)) => {}
+            Err(fault) => return Err(fault),
+        }
+        self.held += exchange.inbox.bytes();
+        let limit = frame_bytes_max(ledger.settings.change_bytes_max).saturating_mul(2);
+        if self.held > limit {
+            return Err(WireError::TooLarge(limit, "bytes that cannot be stored yet").into());
+        }
+        self.wake(id, ledger.now);
+        Ok(())
+    }
+
+    /// The document of an ephemeral message, if that is to be passed on. automerge-repo's clients
+    /// send back those of others, and only a server speaks for anyone else.
+    pub(crate) fn accepts(&self, id: DocId, message: &Ephemeral) -> Option<DocRef> {
+        let is_its_own = self.dialled.is_some() || message.sender == self.peer.route.theirs;
+        Some(self.doc(id)).filter(|doc| is_its_own && self.peer.may_read(doc))
+    }
+
+    /// Passes on an ephemeral message, unless much is waiting to be sent.
+    pub(crate) fn pass_on(&mut self, doc: &DocRef, message: &Ephemeral) {
+        let peer = &mut self.peer;
+        if *doc.space() == self.space && peer.may_read(doc) && peer.out_bytes < PUMP_BYTES {
+            peer.send(peer.route.ephemeral(doc.id(), message));
+        }
+    }
+
+    fn wake(&mut self, id: DocId, now: Duration) {
+        if self.due.get(id).is_none_or(|due| due > now) {
+            self.due.set(id, now);
+        }
+    }
+
+    /// A document has changed, or a job on it is done. Says whether that concerns the peer.
+    pub(crate) fn notice(&mut self, doc: &DocRef, now: Duration) -> bool {
+        let is_followed = *doc.space() == self.space && self.exchanges.contains_key(&doc.id());
+        if is_followed {
+            self.wake(doc.id(), now);
+        }
+        is_followed
+    }
+
+    /// Lets the exchanges that are due take a step, and says whether more are.
+    pub(crate) fn pump(&mut self, ledger: &mut Ledger) -> Result<bool, Fault> {
+        let now = ledger.now;
+        let has_unscanned = self.scan(ledger)?;
+        for _ in 0..PUMP_STEPS {
+            if self.peer.out_bytes >= PUMP_BYTES {
+                break;
+            }
+            let Some(id) = self.due.pop_due(now).or_else(|| self.open_next()) else {
+                return Ok(has_unscanned);
+            };
+            let doc = self.doc(id);
+            let exchange = self.exchanges.entry(id).or_default();
+            self.held -= exchange.inbox.bytes();
+            let step = exchange.step(ledger, &mut self.peer, &doc)?;
+            self.held += exchange.inbox.bytes();
+            if let Some(dialled) = &mut self.dialled {
+                dialled.record(ledger, &self.peer, &doc, exchange, step)?;
+            }
+            match step {
+                Step::Busy => {
+                    ledger.upkeep.resume_later(&doc, self.peer.source.conn);
+                    self.due.set(id, now + BUSY_WAIT);
+                }
+                Step::More => self.due.set(id, now),
+                Step::Waiting(Some(due)) => self.due.set(id, due),
+                _ => {}
+            }
+        }
+        Ok(true)
+    }
+
+    /// The messages that are ready to send.
+    pub(crate) fn take(&mut self) -> Vec<Bytes> {
+        self.peer.out_bytes = 0;
+        std::mem::take(&mut self.peer.out)
+    }
+
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.due.next()
+    }
+}

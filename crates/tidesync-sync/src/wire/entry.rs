@@ -1,0 +1,33 @@
+//! Entries for what did not arrive in a frame, so that it comes in the same way.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tidesync_doc::{Batch, DocRef, Snapshot};
+use uuid::Uuid;
+
+use super::{Content, Entry, Unpacked};
+
+impl Entry {
+    pub(crate) fn of_batch(doc: &DocRef, key: Uuid, batch: Arc<Batch>) -> Self {
+        Self {
+            channel: 0,
+            id: doc.id(),
+            key,
+            restart: false,
+            suspects: Vec::new(),
+            content: Content::Changes,
+            payload: batch.pack().into(),
+            unpacked: Unpacked::Batch(batch),
+        }
+    }
+
+    pub(crate) fn of_snapshot(doc: &DocRef, key: Uuid, saved: Bytes, snapshot: Snapshot) -> Self {
+        Self {
+            content: Content::Snapshot(doc.name().map(str::to_owned)),
+            payload: saved,
+            unpacked: Unpacked::Snapshot(snapshot),
+            ..Self::of_batch(doc, key, Arc::default())
+        }
+    }
+}
