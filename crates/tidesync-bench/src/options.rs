@@ -21,7 +21,7 @@ const SYNTHETIC_EDITS: usize = 20_000;
 #[command(args_conflicts_with_subcommands = true)]
 pub(crate) struct Options {
     /// Rows to run [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = value_parser!(u8).range(1..=15))]
+    #[arg(long, value_delimiter = ',', value_parser = value_parser!(u8).range(1..=16))]
     pub rows: Vec<u8>,
     /// Systems to run: tidesync, samod, automerge-repo, yjs [default: all in this build]
     #[arg(long, value_delimiter = ',', value_parser = System::named)]

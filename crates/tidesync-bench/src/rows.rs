@@ -5,12 +5,17 @@ mod documents;
 mod live;
 mod local;
 mod operations;
+mod stock;
 
 use anyhow::Result;
 use serde::Serialize;
 
 pub(crate) use self::{delivery::Delivered, local::Typed};
-use crate::{bench::Bench, target::Target};
+use crate::{
+    bench::Bench,
+    system::{TIDESYNC, YJS},
+    target::Target,
+};
 
 pub(crate) const WORKLOADS: &[Workload] = &[
     local::TYPE_OFFLINE,
@@ -33,6 +38,10 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     delivery::STORE_SIZE,
     operations::THROUGHPUT,
     operations::BACKLOG,
+    stock::REPO_KEYSTROKES,
+    stock::SAMOD_KEYSTROKES,
+    stock::REPO_DOCUMENTS,
+    stock::SAMOD_DOCUMENTS,
 ];
 
 /// A row, or a part of one that succeeds or fails on its own.
@@ -43,6 +52,15 @@ pub(crate) struct Workload {
     pub metrics: &'static [Metric],
     /// Checks the final content, and gives a value for each of `metrics`.
     pub run: fn(&Bench) -> Result<Vec<f64>>,
+}
+
+impl Workload {
+    pub(crate) fn runs_with(&self, system: &str) -> bool {
+        match self.row {
+            stock::ROW => cfg!(feature = "peers") && system != YJS,
+            _ => !self.tidesync_only || system == TIDESYNC,
+        }
+    }
 }
 
 /// Which of the chosen traces a workload runs on.

@@ -15,7 +15,7 @@ use crate::{
     rows::{Metric, Traces, Workload},
     scratch::Scratch,
     sizes::Sizes,
-    system::{System, TIDESYNC},
+    system::System,
     target::Reference,
 };
 
@@ -49,7 +49,7 @@ impl Runner {
 
             // Systems take turns within a row, so that a slow spell of the machine hits them alike.
             for workload in self.workloads.iter().filter(|w| self.runs_on(w, index)) {
-                let entered = |b: &&Bench| !workload.tidesync_only || b.system.name == TIDESYNC;
+                let entered = |b: &&Bench| workload.runs_with(b.system.name);
                 scratch.write_back()?;
                 self.measure_limits(workload, trace, &limits, figures)?;
                 for bench in benches.iter().filter(entered) {

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use indicatif::ProgressBar;
-use tidesync::{Doc, Receipt, Replica};
+use tidesync::{Doc, Error, Receipt, Replica};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinHandle,
@@ -127,7 +127,10 @@ async fn report(stage: Stage, mut latest: watch::Receiver<Latest>, bar: Progress
                 bar.set_position(count);
                 "saved"
             }
-            Stage::Delivered(remote) => receipt.delivered_to(remote).await.map(|()| "delivered")?,
+            Stage::Delivered(remote) => match receipt.delivered_to(remote).await {
+                Err(Error::OnlySeen) => "seen",
+                delivered => delivered.map(|()| "delivered")?,
+            },
         };
         // On a terminal the bar shows the count, and a line for each would flood it.
         let is_wanted = is_last || bar.is_hidden() || !io::stdout().is_terminal();

@@ -3,7 +3,7 @@ use std::{path::Path, process::ExitCode};
 use anyhow::Result;
 use futures::StreamExt;
 use indicatif::ProgressBar;
-use tidesync::{Replica, Space, SyncLimits, SyncOutcome};
+use tidesync::{Confirmation, Replica, Space, SyncLimits, SyncOutcome};
 
 use crate::{args::Sync, stop, terminal};
 
@@ -44,6 +44,9 @@ pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
                     terminal::note(format_args!("synced {space}; documents: {count}"));
                 }
             }
+            if outcome == SyncOutcome::Done {
+                note_if_only_seen(&replica, &args.name.remote_name).await?;
+            }
             conclude(&replica, outcome, args.space.is_empty().then_some(&spaces)).await
         };
         tokio::select! {
@@ -54,6 +57,14 @@ pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
     };
     stop::close(&replica).await?;
     Ok(code)
+}
+
+async fn note_if_only_seen(replica: &Replica, name: &str) -> Result<()> {
+    let remotes = replica.status().await?.remotes;
+    if (remotes.iter()).any(|remote| remote.name == name && remote.confirms == Confirmation::Seen) {
+        terminal::note("seen, not delivered: this server promises nothing about its disk");
+    }
+    Ok(())
 }
 
 async fn conclude(

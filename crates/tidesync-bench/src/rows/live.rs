@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Twenty edits a second.
-const FAST_PACE_MS: f64 = 50.0;
+pub(super) const FAST_PACE_MS: f64 = 50.0;
 /// Time for every device to get its script before the first keystroke is due.
 const LEAD_MS: f64 = 100.0;
 /// A new author's first changes are larger and slower than the rest, and a JIT starts cold.
@@ -145,13 +145,19 @@ pub(super) const FAN_OUT: Workload = Workload {
 };
 
 /// Connected devices with one document open, and the text that they should all have.
-struct Room {
+pub(super) struct Room {
     devices: Vec<Process>,
     text: Vec<char>,
 }
 
 impl Room {
-    fn join(bench: &Bench, url: &str, id: &str, text: &str, devices: usize) -> Result<Self> {
+    pub(super) fn join(
+        bench: &Bench,
+        url: &str,
+        id: &str,
+        text: &str,
+        devices: usize,
+    ) -> Result<Self> {
         let join = |_| {
             let (device, _) = bench.fetch(url, id, text)?;
             device.run(&[Flush, Settle])?;
@@ -169,7 +175,12 @@ impl Room {
 
     /// The first `typists` devices type at the same instants, so that their changes are concurrent,
     /// until all devices have seen everything. Gives each device's reply.
-    fn type_together(&mut self, typists: usize, count: usize, pace_ms: f64) -> Result<Vec<Reply>> {
+    pub(super) fn type_together(
+        &mut self,
+        typists: usize,
+        count: usize,
+        pace_ms: f64,
+    ) -> Result<Vec<Reply>> {
         let start_ms = now_ms() + LEAD_MS.max(pace_ms);
         let chars = self.text.len();
         // All type the same key at the same place, so every merge order gives the same text.
@@ -193,14 +204,14 @@ impl Room {
         Ok(median(&durations(&replies[0].sent_ms, &replies[1].seen_ms)))
     }
 
-    fn sync(&self) -> Result<()> {
+    pub(super) fn sync(&self) -> Result<()> {
         self.devices
             .iter()
             .try_for_each(|device| device.run(&[Sync]).map(drop))
     }
 
     /// Checks every device's text, and gives it.
-    fn finish(self) -> Result<String> {
+    pub(super) fn finish(self) -> Result<String> {
         let text = String::from_iter(self.text);
         for device in self.devices {
             check(&device.run(&[Sync, Read, Disconnect])?, &[&text])?;
