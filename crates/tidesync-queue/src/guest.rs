@@ -16,9 +16,7 @@ use rusqlite::{
 
 use crate::{Result, Store, open::SCHEMA};
 
-const SAVEPOINT: &str = "tidesync_guest";
-
-/// Tables that a later format adds will start with this.
+/// The guest's savepoint starts with this, and so will tables that a later format adds.
 const RESERVED_PREFIX: &str = "tidesync_";
 
 /// How many steps of SQLite's virtual machine pass between looks at the clock.
@@ -155,7 +153,7 @@ impl Store {
             Some(watch) => watch.clone(),
             None => (self.watch.insert(Watch::install(&mut self.connection)?)).clone(),
         };
-        self.write(&format!("SAVEPOINT {SAVEPOINT}"), [])?;
+        self.write("SAVEPOINT tidesync_guest", [])?;
         watch.replace(Some(Visit {
             began: Instant::now(),
             limit,
@@ -191,9 +189,9 @@ impl Store {
             return Ok(false);
         }
         if !keep {
-            self.write(&format!("ROLLBACK TO {SAVEPOINT}"), [])?;
+            self.write("ROLLBACK TO tidesync_guest", [])?;
         }
-        self.write(&format!("RELEASE {SAVEPOINT}"), [])?;
+        self.write("RELEASE tidesync_guest", [])?;
         Ok(true)
     }
 }

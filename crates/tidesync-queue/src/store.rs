@@ -2,7 +2,7 @@ use std::{collections::HashMap, fs::File};
 
 use rusqlite::{Connection, OptionalExtension, Params, Row, config::DbConfig};
 
-use crate::{Mark, Result, Seq, SpaceKey, guest::Watch};
+use crate::{Mark, Result, Seq, SpaceKey, guest::Watch, operations::Memo};
 
 /// One connection to a store.
 #[derive(Debug)]
@@ -12,6 +12,7 @@ pub struct Store {
     /// The end of each log that has been asked for.
     pub(crate) ends: HashMap<SpaceKey, Mark>,
     pub(crate) seq_at_open: Seq,
+    pub(crate) memo: Memo,
     /// Made for the first SQL that an app runs.
     pub(crate) watch: Option<Watch>,
     /// Dropped last, so that the next writer finds the database closed.
@@ -28,6 +29,7 @@ impl Store {
             epoch,
             ends: HashMap::new(),
             seq_at_open: 0,
+            memo: Memo::default(),
             watch: None,
             lock: None,
         }
@@ -65,6 +67,7 @@ impl Store {
     /// Undoes all that was written since the last commit.
     pub fn rollback(&mut self) {
         self.ends.clear();
+        self.memo = Memo::default();
         // This fails when SQLite has rolled back by itself, as it does after some errors.
         let _ = self.connection.execute_batch("ROLLBACK");
     }

@@ -17,7 +17,8 @@ pub(super) fn handlers() -> Handlers {
 
 pub(super) async fn place(replica: &Replica, numbers: Range<usize>) -> Result<()> {
     for number in numbers {
-        let payload = format!("{number:PAYLOAD_BYTES$}");
+        let mut payload = number.to_string().into_bytes();
+        payload.resize(PAYLOAD_BYTES, b' ');
         replica
             .send_pipelined(Operation::create("orders").bytes(payload))
             .await?;

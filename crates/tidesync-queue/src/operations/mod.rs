@@ -15,3 +15,12 @@ pub type Seq = u64;
 
 /// Stands for what an operation asks, to tell a repeat from another request under its key.
 pub type Digest = [u8; 16];
+
+/// Answers that every operation of a flood would otherwise ask the database for again.
+#[derive(Debug, Default)]
+pub(crate) struct Memo {
+    /// The last range that a key was added to.
+    range: Option<seen::OpenRange>,
+    /// Whether any operation waits for another, if that is known.
+    has_needs: Option<bool>,
+}

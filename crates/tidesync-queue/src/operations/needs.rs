@@ -19,6 +19,7 @@ pub struct NeededEdit {
 impl Store {
     /// Has an operation wait for an earlier one.
     pub fn need_operation(&mut self, seq: Seq, needed: Seq) -> Result<()> {
+        self.memo.has_needs = Some(true);
         let sql = "INSERT OR IGNORE INTO needed_operations VALUES (?, ?)";
         self.write(sql, [needed, seq]).map(drop)
     }
@@ -53,8 +54,16 @@ impl Store {
 
     /// Ends the wait of those that wait for an operation, and gives them.
     pub fn release_dependents(&mut self, needed: Seq) -> Result<Vec<Seq>> {
+        if self.memo.has_needs.is_none() {
+            self.memo.has_needs =
+                self.value("SELECT EXISTS (SELECT 1 FROM needed_operations)", [])?;
+        }
+        if self.memo.has_needs == Some(false) {
+            return Ok(Vec::new());
+        }
         let dependents = self.dependents(needed)?;
         if !dependents.is_empty() {
+            self.memo.has_needs = None;
             self.write("DELETE FROM needed_operations WHERE needed = ?", [needed])?;
         }
         Ok(dependents)

@@ -110,6 +110,11 @@ impl Store {
         self.seq_at_open
     }
 
+    /// The name of the first remote, to which operations go that name none.
+    pub fn first_remote_name(&self) -> Result<Option<String>> {
+        self.value("SELECT name FROM remotes ORDER BY key LIMIT 1", [])
+    }
+
     /// The operation at a place.
     pub fn operation(&self, seq: Seq) -> Result<Option<OperationRow>> {
         self.row(select_operations!("seq = ?"), [seq], read_operation)

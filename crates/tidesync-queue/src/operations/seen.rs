@@ -19,6 +19,14 @@ pub const NUMBER_BITS: u32 = 40;
 
 type Run = [u8; 16];
 
+/// A range with no later one in its run.
+#[derive(Debug)]
+pub(super) struct OpenRange {
+    subject: String,
+    run: Run,
+    bounds: (i64, i64),
+}
+
 fn split(key: Uuid) -> (Run, i64) {
     let run = key.as_u128() >> NUMBER_BITS << NUMBER_BITS;
     (run.to_be_bytes(), (key.as_u128() - run) as i64)
@@ -27,6 +35,12 @@ fn split(key: Uuid) -> (Run, i64) {
 impl Store {
     /// The range that holds a number, or else the last one before it.
     fn range_at(&self, subject: &str, run: &Run, number: i64) -> Result<Option<(i64, i64)>> {
+        if let Some(open) = &self.memo.range
+            && (&*open.subject, &open.run) == (subject, run)
+            && open.bounds.0 <= number
+        {
+            return Ok(Some(open.bounds));
+        }
         let sql = "SELECT first, last FROM seen_keys WHERE subject = ? AND run = ? AND first <= ?
                    ORDER BY first DESC LIMIT 1";
         self.row(sql, params![subject, run, number], |row| row.try_into())
@@ -47,11 +61,20 @@ impl Store {
         if let Some((above, end)) = near.filter(|(start, _)| *start > number) {
             let sql = "DELETE FROM seen_keys WHERE subject = ? AND run = ? AND first = ?";
             self.write(sql, params![subject, run, above])?;
+            self.memo.range = None;
             (last, near) = (end, self.range_at(subject, &run, number)?);
         }
         if let Some((start, end)) = near.filter(|(_, end)| end + 1 >= number) {
             (first, last) = (start, last.max(end));
         }
+        let highest = self.range_at(subject, &run, i64::MAX)?;
+        self.memo.range = highest
+            .is_none_or(|(_, end)| end <= last)
+            .then(|| OpenRange {
+                subject: subject.to_owned(),
+                run,
+                bounds: (first, last),
+            });
         let sql = "REPLACE INTO seen_keys VALUES (?, ?, ?, ?)";
         self.write(sql, params![subject, run, first, last])
             .map(drop)

@@ -71,7 +71,7 @@ impl Ledger {
             is_addressed: remote.is_some(),
             remote: match remote {
                 Some(name) => name,
-                None => self.default_remote()?,
+                None => (self.store.first_remote_name()?).unwrap_or_else(|| DEFAULT_REMOTE.into()),
             },
             lane,
             object: request.object.clone(),
@@ -104,11 +104,6 @@ impl Ledger {
         self.store.add_operation(&row, &request.encode())?;
         self.wake(&row);
         Ok(())
-    }
-
-    fn default_remote(&self) -> Result<String> {
-        let first = self.store.remotes()?.into_iter().next();
-        Ok(first.map_or_else(|| DEFAULT_REMOTE.into(), |(_, name)| name))
     }
 
     fn need(&mut self, row: &mut OperationRow, needed: Seq) -> Result<()> {

@@ -23,8 +23,9 @@ use crate::{
     receipt::Saving,
 };
 
-/// What a queued operation takes in memory besides its payload.
-const OPERATION_OVERHEAD: usize = 512;
+/// What a pipelined operation counts for besides its payload. It is more than it takes in memory,
+/// so that verdicts do not wait behind tens of thousands of them for the store's thread.
+const OPERATION_OVERHEAD: usize = 8 << 10;
 
 /// Where a replica's keys come from.
 #[derive(Debug, Default)]
