@@ -3,7 +3,9 @@
 //! A test that starts with `s` and a number is that acceptance scenario of `docs/guarantees.md`.
 
 mod bad_input;
+mod changes;
 mod command_line;
+mod conflicts;
 mod connections;
 mod containment;
 mod convergence;
@@ -17,3 +19,5 @@ mod size;
 mod status;
 mod support;
 mod traces;
+mod typed;
+mod versions;

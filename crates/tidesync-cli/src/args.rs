@@ -47,6 +47,29 @@ pub(crate) enum Command {
         /// A JSON Pointer, such as /items/0; the whole document if left out
         #[arg(default_value = "", hide_default_value = true)]
         pointer: String,
+        /// Read it as it was at this version: the start of a hash from `tidesync log`, or several
+        /// with commas between
+        #[arg(long, value_name = "VERSION", value_delimiter = ',')]
+        at: Vec<String>,
+    },
+    /// List a document's changes, newest first
+    Log {
+        /// The document
+        doc: DocRef,
+        /// List at most this many
+        #[arg(long, short = 'n', value_name = "N")]
+        limit: Option<usize>,
+        /// Print a JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the values that lost a merge, as a JSON object for each conflict
+    Conflicts {
+        /// The document
+        doc: DocRef,
+        /// Only those at and below this JSON Pointer
+        #[arg(default_value = "", hide_default_value = true)]
+        pointer: String,
     },
     /// Print a value as a line of JSON, now and after each change
     Watch(Watch),

@@ -1,19 +1,12 @@
-//! The commands that only read. They create no store, and work beside a running process.
+//! The commands that only read a store. They create no store, and work beside a running process.
 
 use std::{path::Path, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tidesync::{DocError, DocRef, Reader, Space};
+use tidesync::{Reader, Space};
 
 use crate::terminal;
-
-pub(crate) fn get(db: &Path, doc: &DocRef, pointer: &str) -> Result<ExitCode> {
-    let missing = || DocError::Missing(pointer.to_owned());
-    let value = Reader::open(db)?.read(doc, |view| view.get(pointer)?.ok_or_else(missing))?;
-    terminal::print(serde_json::to_string(&value)?)?;
-    Ok(ExitCode::SUCCESS)
-}
 
 pub(crate) fn list(db: &Path, space: Option<&Space>) -> Result<ExitCode> {
     terminal::print_all(Reader::open(db)?.list(space)?)?;

@@ -1,6 +1,7 @@
 //! The `tidesync` command: a relay, a client for scripts and a window on a store.
 
 mod args;
+mod document;
 mod edit;
 mod inspect;
 mod queue;
@@ -54,7 +55,9 @@ fn run(Args { db, command, .. }: Args) -> Result<ExitCode> {
         Command::Send(args) => until_done(send::run(&db, args)),
         Command::Sync(args) => until_done(sync::run(&db, args)),
         Command::Queue(command) => until_done(queue::run(&db, command)),
-        Command::Get { doc, pointer } => inspect::get(&db, &doc, &pointer),
+        Command::Get { doc, pointer, at } => document::get(&db, &doc, &pointer, &at),
+        Command::Log { doc, limit, json } => document::log(&db, &doc, limit, json),
+        Command::Conflicts { doc, pointer } => document::conflicts(&db, &doc, &pointer),
         Command::Status { json } => inspect::status(&db, json),
         Command::Ls { space } => inspect::list(&db, space.as_ref()),
         Command::Check => inspect::check(&db),

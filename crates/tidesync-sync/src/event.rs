@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tidesync_doc::Batch;
+use tidesync_doc::{Batch, Clock, DocRef};
 use tidesync_queue::DocKey;
 use uuid::Uuid;
 
@@ -37,6 +37,16 @@ pub enum Event {
         generation: u64,
         /// The changes.
         batch: Arc<Batch>,
+    },
+    /// A document changed other than by the app's edit, in a space whose arrivals are
+    /// [reported](crate::Node::report_arrivals). Its `Changed` or `Stale` follows, if it is open.
+    Arrived {
+        /// The document.
+        doc: DocRef,
+        /// Its load, if it is open.
+        generation: Option<u64>,
+        /// What it held before, or `None` if its history was replaced.
+        before: Option<Clock>,
     },
     /// An open document no longer matches the store, and must be opened again.
     Stale {

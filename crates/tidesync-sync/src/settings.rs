@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use tidesync_doc::DocRef;
+use tidesync_doc::{DocRef, TextUnit};
 use tidesync_queue::RetryPolicy;
 use uuid::Uuid;
 
@@ -23,6 +23,8 @@ pub struct Settings {
     pub fold_records: u32,
     /// How many documents' indexes stay in memory.
     pub indexes_max: usize,
+    /// What positions in text count in handlers' edits.
+    pub text_unit: TextUnit,
     /// How two unsent operations on one object become one.
     pub merge: MergeRule,
     /// How long a repeated operation gets its first reply.
@@ -44,6 +46,7 @@ impl Default for Settings {
             compact_work_min: 512,
             fold_records: 256,
             indexes_max: 2048,
+            text_unit: TextUnit::default(),
             merge: MergeRule::default(),
             keep_replies: DAY,
             keep_outcomes: 30 * DAY,

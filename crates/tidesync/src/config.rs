@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use tidesync_doc::TextUnit;
 use tidesync_queue::RetryPolicy;
 use tidesync_sync::{Settings, operations::MergeRule};
 
@@ -26,6 +27,8 @@ pub struct Config {
     /// How long a document stays loaded after it was last opened, if no handle holds it.
     /// At most 32 are kept so. Default: 30 s.
     pub keep_loaded: Duration,
+    /// What positions in text count, in edits, reads and patches. Default: Unicode code points.
+    pub text_unit: TextUnit,
     /// How an unsent create or update takes in a later update of its object.
     pub merge: MergeRule,
     /// How long the outcomes of this replica's operations can be collected. Default: 30 days.
@@ -54,6 +57,7 @@ impl Default for Config {
             change_bytes_max: settings.change_bytes_max,
             outbox_edits_max: None,
             keep_loaded: Duration::from_secs(30),
+            text_unit: settings.text_unit,
             merge: settings.merge,
             keep_outcomes: settings.keep_outcomes,
             keep_replies: settings.keep_replies,
@@ -68,6 +72,7 @@ impl Config {
         Settings {
             retry: self.retry,
             change_bytes_max: self.change_bytes_max,
+            text_unit: self.text_unit,
             merge: self.merge.clone(),
             keep_outcomes: self.keep_outcomes,
             keep_replies: self.keep_replies,

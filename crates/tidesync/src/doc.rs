@@ -1,10 +1,14 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
-use futures::{Stream, StreamExt};
-use tidesync_doc::{DocError, DocRef, Editor, Patch, Value, View};
-use tokio::sync::broadcast::error::RecvError;
+use serde::{Serialize, de::DeserializeOwned};
+use tidesync_doc::{Batch, DocError, DocRef, Document, Editor, Policies, Value, View};
 
-use crate::{Error, Receipt, Replica, Result, engine::Rider, open_doc::OpenDoc};
+use crate::{
+    Error, Origin, Receipt, Replica, Result,
+    conflicts::Copier,
+    engine::Rider,
+    open_doc::{OpenDoc, State},
+};
 
 /// An open document. Clones share it, and it stays in memory while any of them lives.
 ///
@@ -14,30 +18,8 @@ pub struct Doc {
     pub(crate) name: DocRef,
     pub(crate) open: Arc<OpenDoc>,
     pub(crate) replica: Replica,
-}
-
-/// News of a document.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Change {
-    /// The document changed in these steps.
-    Patched {
-        /// Who changed it.
-        origin: Origin,
-        /// The steps, in order.
-        patches: Arc<[Patch]>,
-    },
-    /// Steps were missed, because the listener lagged or the document was loaded again. Read it
-    /// afresh.
-    Reset,
-}
-
-/// Who made a [`Change`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
-    /// This replica.
-    Local,
-    /// Another one.
-    Remote,
+    pub(crate) policies: Policies,
+    pub(crate) copier: Option<Arc<Copier>>,
 }
 
 impl Doc {
@@ -58,6 +40,16 @@ impl Doc {
         Ok(receipt)
     }
 
+    /// Reads the value at a JSON Pointer as a `T`, lets `change` alter it, and saves the difference
+    /// as one [edit](Self::edit). Keys that `T` does not know are kept.
+    pub async fn update<T: Serialize + DeserializeOwned>(
+        &self,
+        path: &str,
+        change: impl FnOnce(&mut T),
+    ) -> Result<Receipt> {
+        self.edit(|editor| editor.update(path, change)).await
+    }
+
     /// Makes one edit, which is visible at once, and does not wait for the disk.
     ///
     /// The receipt tells when it is saved. If a write fails, that edit and every one made on top
@@ -76,6 +68,23 @@ impl Doc {
         is_pipelined: bool,
         rider: Option<Rider>,
     ) -> Result<Receipt> {
+        let make = |document: &mut Document, bytes_max| {
+            let ((), batch) = document.edit(bytes_max, |editor| {
+                self.policies.govern(editor);
+                edit(editor)
+            })?;
+            Ok(batch)
+        };
+        self.submit_changes(make, is_pipelined, rider).await
+    }
+
+    /// Saves the changes that `make` makes, within the number of bytes that it is given.
+    pub(crate) async fn submit_changes(
+        &self,
+        make: impl FnOnce(&mut Document, usize) -> Result<Batch, DocError>,
+        is_pipelined: bool,
+        rider: Option<Rider>,
+    ) -> Result<Receipt> {
         let shared = &self.replica.shared;
         shared.edits.wait_for_room().await;
         let _place = match self.name.space().is_local() && rider.is_none() {
@@ -89,7 +98,8 @@ impl Doc {
         }
         // From here on nothing waits, so an edit that is made is also handed to the store.
         self.open.create(&mut state, &shared.edits)?;
-        let ((), batch) = state.document.edit(shared.config.change_bytes_max, edit)?;
+        (state.document).set_time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let batch = make(&mut state.document, shared.config.change_bytes_max)?;
         let receipt = self
             .open
             .save(&state, batch, is_pipelined, rider, &shared.edits)?;
@@ -100,11 +110,17 @@ impl Doc {
 
     /// Reads the document, as it is with every change that this replica has.
     pub async fn read<T>(&self, read: impl FnOnce(View<'_>) -> Result<T, DocError>) -> Result<T> {
-        let state = self.open.current().await?;
+        self.read_locked(&*self.open.current().await?, read)
+    }
+
+    pub(crate) fn read_locked<T>(
+        &self,
+        state: &State,
+        read: impl FnOnce(View<'_>) -> Result<T, DocError>,
+    ) -> Result<T> {
         let view = state.document.view();
-        Ok(read(
-            view.map_err(|error| Error::damaged(&self.name, error))?,
-        )?)
+        let view = view.map_err(|error| Error::damaged(&self.name, error))?;
+        Ok(read(self.policies.view(view))?)
     }
 
     /// The value at a JSON Pointer, or `None` if nothing is there. `""` is the whole document.
@@ -117,22 +133,17 @@ impl Doc {
         self.read(|view| view.text(path)).await
     }
 
-    /// Every change from now on, until the replica stops. A slow listener holds nothing up, and
-    /// gets [`Change::Reset`].
-    pub fn changes(&self) -> impl Stream<Item = Change> + Send + Unpin + use<> {
-        let listener = (self.open.subscribe(), self.open.clone());
-        let changes = futures::stream::unfold(listener, |(mut changes, open)| async {
-            let change = match changes.recv().await {
-                Ok(change) => change,
-                Err(RecvError::Lagged(_)) => {
-                    // What is still buffered is older than the read that follows a reset.
-                    changes = changes.resubscribe();
-                    Change::Reset
-                }
-                Err(RecvError::Closed) => return None,
-            };
-            Some((change, (changes, open)))
-        });
-        Box::pin(changes.take_until(self.replica.shared.engine.stopped()))
+    /// The value at a JSON Pointer as a `T`. Where nothing is there, an `Option` reads as `None`.
+    pub async fn get_as<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.read(|view| view.get_as(path)).await
+    }
+
+    /// A clone that keeps no task running.
+    pub(crate) fn detached(&self) -> Self {
+        let copier = None;
+        Self {
+            copier,
+            ..self.clone()
+        }
     }
 }

@@ -1,6 +1,8 @@
 #![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 
+mod changes;
 mod config;
+mod conflicts;
 mod dead_letters;
 mod doc;
 mod engine;
@@ -18,9 +20,11 @@ mod remote;
 mod replica;
 mod status;
 mod sync_once;
+mod undo;
 
+pub use changes::{Change, Origin, SpaceChange};
 pub use config::Config;
-pub use doc::{Change, Doc, Origin};
+pub use doc::Doc;
 pub use error::{Error, Result};
 pub use import::Imported;
 #[cfg(feature = "http")]
@@ -37,8 +41,8 @@ pub use replica::Replica;
 pub use status::{Confirmation, Connection, RemoteStatus, Status};
 pub use sync_once::{SyncLimits, SyncOutcome};
 pub use tidesync_doc::{
-    Action, DocError, DocId, DocRef, Editor, JsonPatch, NameError, Patch, Space, Value, View,
-    automerge, pointer,
+    Action, Conflict, Counter, Cursor, DocError, DocId, DocRef, Editor, Expand, JsonPatch, Mark,
+    NameError, Patch, Policy, Revision, Space, Text, TextUnit, Value, View, automerge, pointer,
 };
 pub use tidesync_queue::{RetryPolicy, StoreError, rusqlite};
 pub use tidesync_sync::{
@@ -47,6 +51,7 @@ pub use tidesync_sync::{
         Failure, Finished, Handlers, Kind, MergeRule, Outcome, Payload, Reply, Request, merge_json,
     },
 };
+pub use undo::Undo;
 pub use uuid::Uuid;
 
 /// Locks a mutex whose data stays valid even if a holder panics.
@@ -67,3 +72,11 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/guide.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/documents.md")]
+struct Documents;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/conflicts.md")]
+struct Conflicts;

@@ -2,19 +2,19 @@
 
 use std::sync::{Arc, Mutex};
 
-use tidesync_doc::{Batch, DocRef, Document, Effort, Unsound, automerge::Automerge, genesis};
+use tidesync_doc::{
+    Batch, DocRef, Document, Effort, TextUnit, Unsound, automerge::Automerge, genesis,
+};
 use tidesync_sync::Opened;
-use tokio::sync::{OwnedMutexGuard, broadcast, watch};
+use tokio::sync::{OwnedMutexGuard, watch};
 
 use crate::{
     Change, Error, Origin, Receipt, Result, blocking,
+    changes::Listeners,
     engine::{Command, Edit, Handle, Rider},
     gate::Gate,
     lock,
 };
-
-/// A listener that falls this many changes behind is told to read the document again.
-const CHANGES_BUFFERED: usize = 256;
 
 /// With more than this waiting to be applied, it is dropped and read from the store later.
 const INBOX_BYTES_MAX: usize = 64 << 20;
@@ -30,8 +30,7 @@ pub(crate) struct OpenDoc {
     inbox: Mutex<Inbox>,
     /// The latest load that has been given up.
     voided: watch::Sender<u64>,
-    /// Made for the first listener, since its buffer is allocated whole.
-    changes: std::sync::OnceLock<broadcast::Sender<Change>>,
+    pub(crate) listeners: Listeners,
 }
 
 #[derive(Debug, Default)]
@@ -60,14 +59,18 @@ struct Inbox {
 }
 
 impl OpenDoc {
-    pub(crate) fn new(doc: DocRef, engine: Handle) -> Arc<Self> {
+    pub(crate) fn new(doc: DocRef, engine: Handle, unit: TextUnit) -> Arc<Self> {
+        let state = State {
+            document: Document::new(unit),
+            ..State::default()
+        };
         Arc::new(Self {
             doc,
             engine,
-            state: Arc::default(),
+            state: Arc::new(state.into()),
             inbox: Mutex::default(),
             voided: watch::Sender::new(0),
-            changes: std::sync::OnceLock::new(),
+            listeners: Listeners::default(),
         })
     }
 
@@ -104,26 +107,47 @@ impl OpenDoc {
         }
     }
 
-    pub(crate) fn subscribe(&self) -> broadcast::Receiver<Change> {
-        let make = || broadcast::Sender::new(CHANGES_BUFFERED);
-        self.changes.get_or_init(make).subscribe()
-    }
-
     fn is_listened_to(&self) -> bool {
-        (self.changes.get()).is_some_and(|changes| changes.receiver_count() > 0)
+        self.listeners.want_patches() || self.engine.audience.of(self.doc.space()).is_some()
     }
 
-    /// Tells the listeners of the patches that have gathered.
+    /// Tells the listeners of a new version, and of the patches that have gathered.
     pub(crate) fn publish(&self, state: &mut State, origin: Origin) {
+        self.listeners.tick(origin);
         let patches = state.document.take_patches();
         if !patches.is_empty() {
             let patches = patches.into();
-            self.announce(Change::Patched { origin, patches });
+            let change = Change::Patched { origin, patches };
+            if let Some(space) = self.engine.audience.of(self.doc.space()) {
+                space.announce(self.name(state), change.clone());
+            }
+            self.listeners.announce(change);
         }
     }
 
-    fn announce(&self, change: Change) {
-        let _ = self.changes.get().map(|changes| changes.send(change));
+    /// Tells the listeners of a load. A first load is news only for what arrived before it.
+    fn publish_load(&self, state: &State, is_first: bool) {
+        self.listeners.tick(Origin::Remote);
+        self.listeners.announce(Change::Reset);
+        let Some(space) = self.engine.audience.of(self.doc.space()) else {
+            return;
+        };
+        let change = match (space.take_unheard(&self.doc), is_first) {
+            (None, true) => return,
+            (Some(before), true) => match state.document.patches_since(&before) {
+                patches if patches.is_empty() => return,
+                patches => Change::Patched {
+                    origin: Origin::Remote,
+                    patches: patches.into(),
+                },
+            },
+            (_, false) => Change::Reset,
+        };
+        space.announce(self.name(state), change);
+    }
+
+    fn name(&self, state: &State) -> DocRef {
+        state.named.as_ref().unwrap_or(&self.doc).clone()
     }
 
     /// Locks the document, with all that the store has applied to it.
@@ -187,9 +211,10 @@ impl OpenDoc {
             let history = opened.stored.unwrap_or_default().unpack();
             let loaded = history.and_then(|history| state.document.load(&history, opened.actor));
             if loaded.is_ok() {
+                let is_first = state.generation == 0;
                 (state.generation, state.named) = (opened.generation, Some(opened.doc));
                 state.unreceived = opened.unreceived;
-                this.announce(Change::Reset);
+                this.publish_load(&state, is_first);
             }
             (state, loaded)
         };
@@ -223,7 +248,7 @@ impl OpenDoc {
     /// Makes the document exist if it does not. Its first edit is saved after this or with it.
     pub(crate) fn create(&self, state: &mut State, gate: &Arc<Gate>) -> Result<()> {
         if !state.exists() {
-            let batch = genesis(state.named.as_ref().unwrap_or(&self.doc));
+            let batch = genesis(&self.name(state));
             let applied = state.document.apply(&[&batch], Effort::Full);
             applied.map_err(|error| Error::damaged(&self.doc, error))?;
             self.save(state, batch, true, None, gate)?;

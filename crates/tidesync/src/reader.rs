@@ -1,8 +1,6 @@
 use std::{collections::BTreeMap, path::Path};
 
-use tidesync_doc::{
-    Batch, Budget, DocError, DocRef, Document, History, Removal, Space, Unsound, View,
-};
+use tidesync_doc::{Batch, Budget, DocError, DocRef, Document, History, Space, View};
 use tidesync_queue::{DocumentRow, Store, StoreError};
 use tidesync_sync::{Stored, doc_ref};
 use uuid::Uuid;
@@ -58,7 +56,8 @@ impl Reader {
             }
         })?;
         let damaged = |error| Error::damaged(doc, error);
-        let document = load(stored).map_err(damaged)?;
+        let document = stored.unpack().and_then(|it| Document::for_reading(&it));
+        let document = document.map_err(damaged)?;
         Ok(read(document.view().map_err(damaged)?)?)
     }
 
@@ -127,23 +126,6 @@ pub(crate) fn list(store: &Store, space: Option<&Space>) -> Result<Vec<DocRef>, 
         space => store.documents(space.flatten())?,
     };
     rows.iter().map(doc_ref).collect()
-}
-
-/// Loads a document, leaving out any invalid change that its writer has yet to set aside.
-fn load(stored: Stored) -> Result<Document, Unsound> {
-    let (mut history, mut document) = (stored.unpack()?, Document::default());
-    if let Err(error) = document.load(&history, [0; 16]) {
-        let removal = Removal::Invalid {
-            suspects: Vec::new(),
-        };
-        let tail = history.rebuild(&removal, usize::MAX)?.ok_or(error)?.kept;
-        history = History {
-            snapshot: None,
-            tail,
-        };
-        document.load(&history, [0; 16])?;
-    }
-    Ok(document)
 }
 
 /// Reads a document, and also the parts of it that loading does not need.

@@ -8,7 +8,7 @@ use std::{
 
 use foldhash::HashMap;
 use lru::LruCache;
-use tidesync_doc::DocRef;
+use tidesync_doc::{DocRef, TextUnit};
 use tokio::time::Instant;
 
 use crate::{engine::Handle, open_doc::OpenDoc};
@@ -30,7 +30,7 @@ impl Registry {
         }
     }
 
-    pub(crate) fn get(&mut self, doc: &DocRef, engine: &Handle) -> Arc<OpenDoc> {
+    pub(crate) fn get(&mut self, doc: &DocRef, engine: &Handle, unit: TextUnit) -> Arc<OpenDoc> {
         let open = self
             .loaded
             .get(doc)
@@ -40,7 +40,7 @@ impl Registry {
                     self.loaded.retain(|_, open| open.strong_count() > 0);
                     self.loaded.reserve(self.loaded.len());
                 }
-                let open = OpenDoc::new(doc.clone(), engine.clone());
+                let open = OpenDoc::new(doc.clone(), engine.clone(), unit);
                 self.loaded.insert(doc.clone(), Arc::downgrade(&open));
                 open
             });

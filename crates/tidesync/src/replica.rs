@@ -22,6 +22,7 @@ use crate::{
     gate::Gate,
     lock,
     net::Network,
+    open_doc::OpenDoc,
     operations::Keys,
     reader,
     registry::Registry,
@@ -54,6 +55,13 @@ pub(crate) struct Shared {
     /// Held for a round of [`Replica::sync_once`].
     pub(crate) rounds: tokio::sync::Mutex<()>,
     registry: Mutex<Registry>,
+}
+
+impl Shared {
+    /// A document's place in memory, where it may have yet to be loaded.
+    pub(crate) fn open_doc(&self, doc: &DocRef) -> Arc<OpenDoc> {
+        lock(&self.registry).get(doc, &self.engine, self.config.text_unit)
+    }
 }
 
 impl Drop for Shared {
@@ -114,7 +122,7 @@ impl Replica {
 
     async fn load(&self, doc: DocRef, create: bool) -> Result<Doc> {
         let shared = &self.shared;
-        let open = lock(&shared.registry).get(&doc, &shared.engine);
+        let open = shared.open_doc(&doc);
         let mut state = open.current().await?;
         if doc.name().is_some() {
             state.named = Some(doc.clone());
@@ -132,6 +140,8 @@ impl Replica {
             name: state.named.clone().unwrap_or(doc),
             open,
             replica: self.clone(),
+            policies: Default::default(),
+            copier: None,
         })
     }
 

@@ -15,6 +15,11 @@ pub fn pointer(keys: impl IntoIterator<Item = impl ToString>) -> String {
     PointerBuf::from_tokens(tokens).to_string()
 }
 
+/// Fails unless `path` is a JSON Pointer.
+pub fn check_pointer(path: &str) -> Result<(), DocError> {
+    parse(path).map(drop)
+}
+
 /// A value in a document, with the id of the operation that put it there.
 pub(super) type Found<'a> = (automerge::Value<'a>, ObjId);
 

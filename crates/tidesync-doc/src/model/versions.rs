@@ -8,8 +8,10 @@ use std::{
 use automerge::{ActorId, Automerge, ChangeHash, ReadDoc};
 
 use super::{
-    Action, DocError, Editor, Expand, Mark, Patch, Value, View, patch, path, source::Source,
+    Action, DocError, Document, Editor, Expand, Mark, Patch, Value, View, patch, path,
+    source::Source,
 };
+use crate::Clock;
 
 /// One change in a document's history.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,6 +75,19 @@ impl<'a> View<'a> {
     /// The steps from one version to another, which may be older.
     pub fn diff(&self, from: &[ChangeHash], to: &[ChangeHash]) -> Result<Vec<Patch>, DocError> {
         diff(self.source.doc, from, to)
+    }
+}
+
+impl Document {
+    /// The steps from the version that a clock names to the latest.
+    pub fn patches_since(&self, before: &Clock) -> Vec<Patch> {
+        let Ok(doc) = self.view().map(|view| view.automerge()) else {
+            return Vec::new();
+        };
+        let changes = doc.get_changes_meta(&[]).into_iter();
+        let last = changes.filter(|change| before.get(change.actor.to_bytes()) == change.seq);
+        let from: Vec<_> = last.map(|change| change.hash).collect();
+        patch::convert(doc, doc.diff(&from, &doc.get_heads())).collect()
     }
 }
 

@@ -21,7 +21,7 @@ pub(crate) use index::{Index, Indexes, is_small};
 use lru::LruCache;
 pub use stored::Stored;
 pub(crate) use summary::{Summary, fingerprint};
-use tidesync_doc::{Batch, DocId, DocRef};
+use tidesync_doc::{Batch, Clock, DocId, DocRef, Space};
 use tidesync_queue::{DocKey, DocumentRow, Origin, Record, Result, SpaceKey, Store, StoreError};
 use uuid::Uuid;
 
@@ -47,6 +47,8 @@ pub(crate) struct Ledger {
     /// The generation of each document that the app has loaded.
     pub(crate) open: HashMap<DocRef, u64>,
     pub(crate) generations: u64,
+    /// The spaces whose arrivals the app is told of.
+    pub(crate) reported: BTreeSet<Space>,
     pub(crate) abandoned: Vec<Abandoned>,
     /// Documents that the app has looked for, which stock servers are asked for.
     pub(crate) sought: LruCache<DocRef, ()>,
@@ -112,6 +114,7 @@ impl Ledger {
             upkeep: Upkeep::default(),
             open: HashMap::default(),
             generations: 0,
+            reported: BTreeSet::new(),
             abandoned: Vec::new(),
             sought: LruCache::sparse(SOUGHT_MAX),
             now,
@@ -224,6 +227,10 @@ impl Ledger {
 
     /// Hands changes from elsewhere to the app at once. Their sender has them on disk.
     pub(crate) fn show(&mut self, doc: &DocRef, batch: &Arc<Batch>) {
+        if self.reported.contains(doc.space()) {
+            let before = self.clock(doc).ok();
+            self.report(doc, before);
+        }
         if let Some(&generation) = self.open.get(doc) {
             self.turn.exposed.insert(generation, doc.clone());
             let batch = batch.clone();
@@ -233,10 +240,22 @@ impl Ledger {
 
     /// Voids the loaded copy of a document. Its edits fail until it is opened again.
     pub(crate) fn make_stale(&mut self, doc: &DocRef) {
+        if self.reported.contains(doc.space()) {
+            self.report(doc, None);
+        }
         self.scribes.forget(doc);
         if let Some(generation) = self.open.remove(doc) {
             self.ready.push(Event::Stale { generation });
         }
+    }
+
+    fn report(&mut self, doc: &DocRef, before: Option<Clock>) {
+        let (doc, generation) = (doc.clone(), self.open.get(doc).copied());
+        self.ready.push(Event::Arrived {
+            doc,
+            generation,
+            before,
+        });
     }
 
     pub(crate) fn mark_damaged(&mut self, doc: &DocRef) {

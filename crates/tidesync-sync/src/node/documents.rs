@@ -1,6 +1,6 @@
 //! The app's side of a node: loading documents, and saving their edits.
 
-use tidesync_doc::{Batch, DocRef, Removal};
+use tidesync_doc::{Batch, DocRef, Removal, Space};
 use tidesync_queue::{Origin, Result, StoreError};
 
 use super::Node;
@@ -86,6 +86,19 @@ impl Node {
         if self.ledger.open.get(doc) == Some(&generation) {
             self.ledger.open.remove(doc);
         }
+    }
+
+    /// Starts or stops giving [`Event::Arrived`](crate::Event::Arrived) for a space.
+    pub fn report_arrivals(&mut self, space: Space, is_wanted: bool) {
+        match is_wanted {
+            true => self.ledger.reported.insert(space),
+            false => self.ledger.reported.remove(&space),
+        };
+    }
+
+    /// Whether a run of this store made the Automerge actor.
+    pub fn is_own(&self, actor: &[u8]) -> Result<bool> {
+        self.ledger.is_own(actor)
     }
 
     /// Has a document that does not load examined, and its invalid changes set aside.

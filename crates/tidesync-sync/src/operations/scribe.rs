@@ -74,6 +74,7 @@ impl Ledger {
             batch = genesis(doc);
             (document.apply(&[&batch], Effort::Full)).map_err(|_| StoreError::Damaged)?;
         }
+        document.set_time(self.now);
         let limit = self.settings.change_bytes_max;
         match catch_unwind(AssertUnwindSafe(|| document.edit(limit, edit))) {
             Ok(Ok(((), changes))) => batch.append(&changes),
@@ -100,7 +101,7 @@ impl Ledger {
         let mut history = stored.unpack().map_err(|_| StoreError::Damaged)?;
         let own = written.iter().filter(|(edited, _)| edited == doc);
         history.tail.extend(own.map(|(_, batch)| batch.clone()));
-        let mut document = Document::default();
+        let mut document = Document::new(self.settings.text_unit);
         (document.load(&history, self.unique_bytes())).map_err(|_| StoreError::Damaged)?;
         Ok((document, end))
     }
@@ -136,8 +137,9 @@ impl Ledger {
             }
         }
         for (doc, batch, edits) in merged {
+            let batch = Arc::new(batch);
+            self.show(&doc, &batch);
             self.append_batch(&doc, &batch, Origin::LOCAL, edits)?;
-            self.show(&doc, &Arc::new(batch));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tidesync_doc::{DocRef, Document, History, Removal, Value};
+use tidesync_doc::{DocRef, Document, History, Value};
 use tidesync_queue::{RemoteKey, Store};
 use tidesync_sync::{Fate, Stored, doc_ref};
 
@@ -15,26 +15,10 @@ fn history(store: &Store, doc: &DocRef) -> History {
 
 /// A document as its store has it, without any invalid change that is yet to be set aside.
 fn load(store: &Store, doc: &DocRef) -> Document {
-    let (history, mut document) = (history(store, doc), Document::default());
-    if document.load(&history, [0; 16]).is_err() {
-        let removal = Removal::Invalid {
-            suspects: Vec::new(),
-        };
-        let tail = history.rebuild(&removal, 1 << 20).unwrap().unwrap().kept;
-        document
-            .load(
-                &History {
-                    snapshot: None,
-                    tail,
-                },
-                [0; 16],
-            )
-            .unwrap();
-    }
-    document
+    Document::for_reading(&history(store, doc)).unwrap()
 }
 
-pub(crate) fn ids(document: &Document) -> Vec<i64> {
+fn ids(document: &Document) -> Vec<i64> {
     match document.view().unwrap().get("/items").unwrap() {
         Some(Value::List(items)) => items.iter().filter_map(Value::as_i64).collect(),
         _ => Vec::new(),

@@ -197,7 +197,7 @@ impl World {
                 Event::Progress(doc) => drop(device.progressed.insert(doc)),
                 Event::Call(call) => device.calls.push(*call),
                 Event::Operation(key) => drop(device.settled.insert(key)),
-                Event::Verdict { .. } | Event::Trouble(_) => {}
+                Event::Arrived { .. } | Event::Verdict { .. } | Event::Trouble(_) => {}
             }
         }
     }

@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::{Command, Engine};
-use crate::{Error, Result};
+use crate::{Error, Result, changes::Audience};
 
 /// The way to the store's thread. Commands take effect in the order in which they are given,
 /// which for each method is when it is called, and not when its future is first polled.
@@ -23,6 +23,7 @@ pub(crate) struct Handle {
     alive: watch::Receiver<()>,
     runtime: runtime::Handle,
     thread: Arc<OnceLock<Thread>>,
+    pub(crate) audience: Arc<Audience>,
 }
 
 impl Handle {
@@ -37,6 +38,7 @@ impl Handle {
             alive,
             runtime: runtime::Handle::current(),
             thread: Arc::default(),
+            audience: Arc::default(),
         }
     }
 

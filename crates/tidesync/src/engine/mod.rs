@@ -288,6 +288,8 @@ impl Engine {
     }
 
     fn dispatch(&mut self) {
+        // A document that is to announce an arrival must not leave memory before it has it.
+        let mut announcers = Vec::new();
         for event in self.node.take_events() {
             match event {
                 Event::Send {
@@ -311,6 +313,18 @@ impl Engine {
                         && !(is_first && doc.apply_at_once(&batch))
                     {
                         doc.deliver(Some(batch));
+                    }
+                }
+                Event::Arrived {
+                    doc,
+                    generation,
+                    before,
+                } => {
+                    let open = generation.and_then(|it| self.docs.get(&it)?.upgrade());
+                    match (open, self.handle.audience.of(doc.space())) {
+                        (Some(open), _) => announcers.push(open),
+                        (None, Some(space)) => space.note(doc, before),
+                        (None, None) => {}
                     }
                 }
                 Event::Stale { generation } => {

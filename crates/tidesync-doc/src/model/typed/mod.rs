@@ -74,11 +74,17 @@ impl Value {
 impl<D: ReadDoc> Source<'_, D> {
     fn typed<T: DeserializeOwned>(self, path: &Pointer) -> Result<(Option<Value>, T), DocError> {
         let stored = self.get(path)?;
-        let typed = match &stored {
-            Some(value) => de::from_value(value, path)?,
-            None => de::from_value(&Value::Null, path).map_err(|_| path::missing(path))?,
-        };
+        let typed = typed_at(stored.as_ref(), path.as_str())?;
         Ok((stored, typed))
+    }
+}
+
+/// What a read found at `path`, as a `T`.
+pub fn typed_at<T: DeserializeOwned>(found: Option<&Value>, path: &str) -> Result<T, DocError> {
+    let path = path::parse(path)?;
+    match found {
+        Some(value) => de::from_value(value, path),
+        None => de::from_value(&Value::Null, path).map_err(|_| path::missing(path)),
     }
 }
 

@@ -1,0 +1,182 @@
+//! The changes of a whole space.
+//!
+//! A loaded document tells the space's listeners itself. For any other, the store's thread notes
+//! what the document held before, and a listener that has nothing else to do loads it. So
+//! patches are made as fast as they are taken, and syncing still loads nothing.
+
+use std::{
+    fmt::Display,
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use foldhash::HashMap;
+use futures::{Stream, StreamExt, stream};
+use lru::LruCache;
+use tidesync_doc::{Clock, DocRef, Space};
+use tokio::sync::{Notify, broadcast};
+
+use super::{Change, receive};
+use crate::{Replica, Result, engine::Handle, lock};
+
+/// A listener that falls this many changes behind, or this many documents, is told so.
+const BACKLOG_MAX: usize = 4096;
+
+/// News of a space.
+#[derive(Debug, Clone, PartialEq)]
+pub enum SpaceChange {
+    /// One document changed.
+    Document {
+        /// Which.
+        doc: DocRef,
+        /// How. A document that arrived whole, as a snapshot, has a [`Change::Reset`].
+        change: Change,
+    },
+    /// The listener lagged, and any document may have changed.
+    Reset,
+}
+
+/// The spaces that are listened to.
+#[derive(Debug, Default)]
+pub(crate) struct Audience {
+    /// Spares every edit a lock while there are none.
+    is_present: AtomicBool,
+    channels: Mutex<HashMap<Space, Weak<Channel>>>,
+}
+
+/// One space's listeners share this, and it goes with the last of them.
+#[derive(Debug)]
+pub(crate) struct Channel {
+    space: Space,
+    engine: Handle,
+    sender: broadcast::Sender<SpaceChange>,
+    /// Documents that changed while not loaded, oldest first, with what they held before.
+    unheard: Mutex<LruCache<DocRef, Clock>>,
+    has_unheard: Notify,
+}
+
+impl Audience {
+    pub(crate) fn of(&self, space: &Space) -> Option<Arc<Channel>> {
+        let is_present = self.is_present.load(Ordering::Acquire);
+        is_present.then(|| lock(&self.channels).get(space)?.upgrade())?
+    }
+
+    fn join(&self, space: Space, engine: &Handle) -> Arc<Channel> {
+        let mut channels = lock(&self.channels);
+        let known = channels.get(&space).and_then(Weak::upgrade);
+        known.unwrap_or_else(|| {
+            let channel = Arc::new(Channel {
+                space: space.clone(),
+                engine: engine.clone(),
+                sender: broadcast::Sender::new(BACKLOG_MAX),
+                unheard: Mutex::new(LruCache::unbounded()),
+                has_unheard: Notify::new(),
+            });
+            channels.insert(space, Arc::downgrade(&channel));
+            self.is_present.store(true, Ordering::Release);
+            channel
+        })
+    }
+
+    /// Forgets a space unless it has listeners, and says whether it has.
+    fn keeps(&self, space: &Space) -> bool {
+        let mut channels = lock(&self.channels);
+        channels.retain(|_, channel| channel.strong_count() > 0);
+        (self.is_present).store(!channels.is_empty(), Ordering::Release);
+        channels.contains_key(space)
+    }
+}
+
+impl Channel {
+    pub(crate) fn announce(&self, doc: DocRef, change: Change) {
+        let _ = self.sender.send(SpaceChange::Document { doc, change });
+    }
+
+    /// Notes a change to a document that is not loaded. `before` is `None` if it was replaced.
+    pub(crate) fn note(&self, doc: DocRef, before: Option<Clock>) {
+        let mut unheard = lock(&self.unheard);
+        match before {
+            None => {
+                unheard.pop(&doc);
+                self.announce(doc, Change::Reset);
+            }
+            Some(_) if unheard.contains(&doc) => {}
+            Some(_) if unheard.len() >= BACKLOG_MAX => {
+                unheard.clear();
+                let _ = self.sender.send(SpaceChange::Reset);
+            }
+            Some(before) => {
+                unheard.put(doc, before);
+                self.has_unheard.notify_waiters();
+            }
+        }
+    }
+
+    /// What a document held before the changes that the listeners have yet to hear of.
+    pub(crate) fn take_unheard(&self, doc: &DocRef) -> Option<Clock> {
+        lock(&self.unheard).pop(doc)
+    }
+
+    async fn next_unheard(&self) -> DocRef {
+        loop {
+            let noted = self.has_unheard.notified();
+            if let Some((doc, _)) = lock(&self.unheard).peek_lru() {
+                return doc.clone();
+            }
+            noted.await;
+        }
+    }
+
+    /// Has the node report arrivals in this space for as long as it has listeners.
+    fn tell_node(&self) {
+        let (space, handle) = (self.space.clone(), self.engine.clone());
+        self.engine.tell(move |engine| {
+            let is_wanted = handle.audience.keeps(&space);
+            engine.node.report_arrivals(space, is_wanted);
+        });
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.tell_node();
+    }
+}
+
+impl Replica {
+    /// Every change to the documents of a space from now on, whether or not they are open, until
+    /// the replica stops. A slow listener holds nothing up, and gets [`SpaceChange::Reset`].
+    ///
+    /// A document that is not in memory is loaded when the stream gets to it, and all that it has
+    /// gained by then is one change.
+    pub async fn changes<S: Display>(
+        &self,
+        space: S,
+    ) -> Result<impl Stream<Item = SpaceChange> + Send + Unpin + use<S>> {
+        let engine = &self.shared.engine;
+        let channel = engine.audience.join(space.to_string().parse()?, engine);
+        let receiver = channel.sender.subscribe();
+        channel.tell_node();
+        self.flush().await?;
+        let listener = (receiver, channel, Arc::downgrade(&self.shared));
+        let changes = stream::unfold(listener, |(mut receiver, channel, shared)| async {
+            let change = loop {
+                let doc = tokio::select! {
+                    biased;
+                    change = receive(&mut receiver, SpaceChange::Reset) => break change?,
+                    doc = channel.next_unheard() => doc,
+                };
+                // Loading announces what is unheard. What is left could not be loaded.
+                let open = shared.upgrade()?.open_doc(&doc);
+                drop(open.current().await);
+                if channel.take_unheard(&doc).is_some() {
+                    channel.announce(doc, Change::Reset);
+                }
+            };
+            Some((change, (receiver, channel, shared)))
+        });
+        Ok(Box::pin(changes.take_until(engine.stopped())))
+    }
+}
