@@ -18,7 +18,7 @@ fn load(store: &Store, doc: &DocRef) -> Document {
     Document::for_reading(&history(store, doc)).unwrap()
 }
 
-fn ids(document: &Document) -> Vec<i64> {
+pub(crate) fn ids(document: &Document) -> Vec<i64> {
     match document.view().unwrap().get("/items").unwrap() {
         Some(Value::List(items)) => items.iter().filter_map(Value::as_i64).collect(),
         _ => Vec::new(),
