@@ -3,6 +3,7 @@
 pub(crate) mod cli;
 pub(crate) mod proxy;
 pub(crate) mod raw;
+pub(crate) mod stock;
 
 use std::{
     path::{Path, PathBuf},

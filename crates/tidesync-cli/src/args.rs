@@ -4,6 +4,8 @@ use clap::{Parser, Subcommand};
 use tidesync::{Dial, DocRef, Space, Uuid};
 use tracing_subscriber::filter::LevelFilter;
 
+use crate::{export::Export, import::Import};
+
 /// Edit Automerge documents offline, and sync them without losing an edit.
 ///
 /// A document is written as NAME, SPACE/NAME or its automerge: URL.
@@ -92,6 +94,10 @@ pub(crate) enum Command {
     /// See the outbox, and deal with dead letters
     #[command(subcommand)]
     Queue(Queue),
+    /// Add the documents of automerge-repo or samod storage folders, or of .automerge files
+    Import(Import),
+    /// Write documents as .automerge files
+    Export(Export),
     /// Verify the store, and name what is damaged
     Check,
 }
@@ -119,7 +125,8 @@ splice text, counting Unicode code points, and increment a counter.
   [{"op":"increment","path":"/views","value":1}]
 
 It prints `saved N` once the first N edits are on disk, and with a remote
-`delivered N`. A bad line stops it; the lines before that one are saved."#
+`delivered N`, or `seen N` if that is an automerge-repo or samod server.
+A bad line stops it; the lines before that one are saved."#
 )]
 pub(crate) struct Edit {
     /// The document, which is created if need be

@@ -4,7 +4,7 @@ use std::{path::Path, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tidesync::{Reader, Space};
+use tidesync::{Confirmation, Reader, Space};
 
 use crate::terminal;
 
@@ -18,7 +18,7 @@ pub(crate) fn status(db: &Path, as_json: bool) -> Result<ExitCode> {
     if as_json {
         let remotes = status.remotes.iter();
         let remotes: Vec<_> = remotes
-            .map(|r| json!({"name": r.name, "pending": r.pending}))
+            .map(|r| json!({"name": r.name, "pending": r.pending, "confirms": r.confirms}))
             .collect();
         terminal::print(json!({
             "documents": status.documents,
@@ -35,7 +35,13 @@ pub(crate) fn status(db: &Path, as_json: bool) -> Result<ExitCode> {
             format!("parked     {}", status.parked),
         ];
         let remotes = status.remotes.iter();
-        let remotes = remotes.map(|r| format!("remote     {}: {} pending", r.name, r.pending));
+        let remotes = remotes.map(|r| {
+            let rest = match r.confirms {
+                Confirmation::Seen => "; the rest is seen, not delivered",
+                _ => "",
+            };
+            format!("remote     {}: {} pending{rest}", r.name, r.pending)
+        });
         terminal::print_all(counts.into_iter().chain(remotes))?;
     }
     Ok(ExitCode::SUCCESS)

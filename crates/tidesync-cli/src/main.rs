@@ -3,6 +3,8 @@
 mod args;
 mod document;
 mod edit;
+mod export;
+mod import;
 mod inspect;
 mod queue;
 mod send;
@@ -55,6 +57,8 @@ fn run(Args { db, command, .. }: Args) -> Result<ExitCode> {
         Command::Send(args) => until_done(send::run(&db, args)),
         Command::Sync(args) => until_done(sync::run(&db, args)),
         Command::Queue(command) => until_done(queue::run(&db, command)),
+        Command::Import(args) => until_done(import::run(&db, args)),
+        Command::Export(args) => export::run(&db, args),
         Command::Get { doc, pointer, at } => document::get(&db, &doc, &pointer, &at),
         Command::Log { doc, limit, json } => document::log(&db, &doc, limit, json),
         Command::Conflicts { doc, pointer } => document::conflicts(&db, &doc, &pointer),

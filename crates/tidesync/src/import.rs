@@ -81,7 +81,7 @@ impl Replica {
 
 impl Doc {
     /// A copy as a plain Automerge document, with all of its history and an actor of its own.
-    /// [`Replica::import`] brings back what is done to it. Its text positions count code points.
+    /// [`Replica::import`] brings back what is done to it.
     pub async fn to_automerge(&self) -> Result<Automerge> {
         self.read(|view| Ok(view.automerge().fork())).await
     }
