@@ -38,6 +38,7 @@ impl RawPeer {
         peer.send(&Message::Subscribe {
             space: Space::default(),
             peer: Default::default(),
+            is_chosen: false,
             pulled: Default::default(),
         })
         .await;
@@ -92,6 +93,7 @@ pub(crate) fn entry(doc: &DocRef, batch: &Batch) -> Entry {
     Entry {
         channel: 0,
         id: doc.id(),
+        life: Default::default(),
         key: Uuid::new_v4(),
         restart: true,
         suspects: Vec::new(),

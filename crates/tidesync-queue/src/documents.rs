@@ -3,7 +3,7 @@
 use rusqlite::params;
 
 use crate::{
-    DocKey, Result, SpaceKey, Store, StoreError,
+    DocKey, Life, Result, SpaceKey, Store, StoreError,
     blob::{Checked, checked},
 };
 
@@ -25,12 +25,23 @@ pub struct DocumentRow {
     pub name: Option<String>,
     /// Hashes of invalid changes, end to end, that peers are warned of.
     pub suspects: Vec<u8>,
+    /// Whether it is deleted, and how often it has been.
+    pub life: Life,
+    /// Whether this store has dropped it, and ignores remotes' changes to it.
+    pub is_forgotten: bool,
+}
+
+impl DocumentRow {
+    /// Whether it is neither deleted nor forgotten.
+    pub fn is_present(&self) -> bool {
+        !self.life.is_deleted() && !self.is_forgotten
+    }
 }
 
 macro_rules! select_documents {
     ($condition:literal) => {
         concat!(
-            "SELECT d.key, d.space, s.name, d.id, d.name, d.suspects
+            "SELECT d.key, d.space, s.name, d.id, d.name, d.suspects, d.life, d.forgotten
              FROM documents d JOIN spaces s ON s.key = d.space ",
             $condition
         )
@@ -45,6 +56,8 @@ fn read_document(row: &rusqlite::Row<'_>) -> rusqlite::Result<DocumentRow> {
         id: row.get(3)?,
         name: row.get(4)?,
         suspects: row.get::<_, Option<_>>(5)?.unwrap_or_default(),
+        life: Life(row.get(6)?),
+        is_forgotten: row.get(7)?,
     })
 }
 
@@ -84,18 +97,46 @@ impl Store {
             .ok_or(StoreError::Damaged)
     }
 
-    /// The documents of one space, or of all.
+    /// The documents that are present in one space, or in all.
     pub fn documents(&self, space: Option<SpaceKey>) -> Result<Vec<DocumentRow>> {
-        let sql = select_documents!("WHERE d.space BETWEEN ? AND ? ORDER BY 3, 5 NULLS LAST, 4");
+        let sql = select_documents!(
+            "WHERE d.space BETWEEN ? AND ? AND NOT (life % 2 OR forgotten) ORDER BY 3, 5 NULLS LAST, 4"
+        );
         let range = space.map_or([0, i64::MAX], |space| [space.0; 2]);
         self.rows(sql, range, read_document)
     }
 
-    /// How many documents there are.
+    /// The next rows of a space's catalogue by id, whether or not their documents are present.
+    pub fn documents_after(
+        &self,
+        space: SpaceKey,
+        after: Option<[u8; 16]>,
+        limit: u32,
+    ) -> Result<Vec<DocumentRow>> {
+        let sql = select_documents!("WHERE d.space = ? AND d.id > ? ORDER BY d.id LIMIT ?");
+        let after = after.as_ref().map_or(&[][..], |id| id);
+        self.rows(sql, params![space, after, limit], read_document)
+    }
+
+    /// The ids of a space's forgotten documents.
+    pub fn forgotten(&self, space: SpaceKey) -> Result<Vec<[u8; 16]>> {
+        let sql = "SELECT id FROM documents INDEXED BY documents_absent
+                   WHERE (life % 2 OR forgotten) AND forgotten = 1 AND space = ?";
+        self.rows(sql, [space], |row| row.get(0))
+    }
+
+    /// How many documents are present.
     pub fn count_documents(&self) -> Result<u64> {
-        Ok(self
-            .value("SELECT count(*) FROM documents", [])?
-            .unwrap_or(0))
+        let sql = "SELECT (SELECT count(*) FROM documents) - count(*)
+                   FROM documents INDEXED BY documents_absent WHERE life % 2 OR forgotten";
+        Ok(self.value(sql, [])?.unwrap_or(0))
+    }
+
+    /// Records that a document is deleted, forgotten or neither.
+    pub fn set_life(&mut self, doc: DocKey, life: Life, is_forgotten: bool) -> Result<()> {
+        let sql = "UPDATE documents SET life = ?, forgotten = ? WHERE key = ?";
+        self.write(sql, params![life.0, is_forgotten, doc])
+            .map(drop)
     }
 
     /// Adds a document to the catalogue.
@@ -125,6 +166,12 @@ impl Store {
         self.write("DELETE FROM lanes WHERE doc = ?", [doc])?;
         let sql = "DELETE FROM dead_letters WHERE doc = ? AND remote IS NOT NULL";
         self.write(sql, [doc]).map(drop)
+    }
+
+    /// Removes what is known of a document's invalid changes.
+    pub fn clear_set_aside(&mut self, doc: DocKey) -> Result<()> {
+        self.write("DELETE FROM set_aside WHERE doc = ?", [doc])?;
+        self.set_suspects(doc, &[])
     }
 
     /// Keeps changes that were taken out of a document, so that they are known if they return.

@@ -168,7 +168,16 @@ impl Store {
             .map(drop)
     }
 
-    /// Records that a document is no longer wanted.
+    /// Records that a document is no longer wanted from anyone.
+    pub fn remove_wants(&mut self, space: SpaceKey, id: &[u8; 16]) -> Result<()> {
+        self.write(
+            "DELETE FROM wants WHERE space = ? AND id = ?",
+            params![space, id],
+        )
+        .map(drop)
+    }
+
+    /// Records that a document is no longer wanted from a remote.
     pub fn remove_want(&mut self, remote: RemoteKey, space: SpaceKey, id: &[u8; 16]) -> Result<()> {
         let sql = "DELETE FROM wants WHERE space = ? AND id = ? AND remote = ?";
         self.write(sql, params![space, id, remote]).map(drop)

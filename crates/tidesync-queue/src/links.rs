@@ -34,6 +34,8 @@ pub struct Link {
     pub pulled: Cursor,
     /// The latest end of the remote's log that either cursor rests on.
     pub peer: Mark,
+    /// Whether the pull has passed over the documents that this store did not hold.
+    pub is_chosen: bool,
 }
 
 impl Link {
@@ -89,6 +91,12 @@ impl Store {
         self.rows(sql, [space], |row| row.get(0))
     }
 
+    /// The remotes from which only chosen documents of a space are pulled.
+    pub fn choosy_remotes_of(&self, space: SpaceKey) -> Result<Vec<RemoteKey>> {
+        let sql = "SELECT remote FROM links WHERE space = ? AND chosen";
+        self.rows(sql, [space], |row| row.get(0))
+    }
+
     /// The spaces that a remote syncs.
     pub fn spaces_of(&self, remote: RemoteKey) -> Result<Vec<SpaceKey>> {
         self.rows(
@@ -105,7 +113,8 @@ impl Store {
 
     /// Progress with a remote, if it syncs the space.
     pub fn link(&self, remote: RemoteKey, space: SpaceKey) -> Result<Option<Link>> {
-        let sql = "SELECT pushed, push_probe_until, pulled, pull_probe_until, peer_epoch, peer_pos
+        let sql = "SELECT pushed, push_probe_until, pulled, pull_probe_until, peer_epoch, peer_pos,
+                          chosen
                    FROM links WHERE space = ? AND remote = ?";
         self.row(sql, params![space, remote], |row| {
             let cursor = |column| -> rusqlite::Result<_> {
@@ -115,6 +124,7 @@ impl Store {
             Ok(Link {
                 pushed: cursor(0)?,
                 pulled: cursor(2)?,
+                is_chosen: row.get(6)?,
                 peer: Mark {
                     epoch: row.get::<_, i64>(4)? as u64,
                     pos: row.get(5)?,
@@ -125,9 +135,9 @@ impl Store {
 
     /// Records progress with a remote, which from then on syncs the space.
     pub fn put_link(&mut self, remote: RemoteKey, space: SpaceKey, link: &Link) -> Result<()> {
-        let sql = "INSERT INTO links VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, 0)
+        let sql = "INSERT INTO links VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, 0, ?9)
                    ON CONFLICT DO UPDATE SET pushed = ?3, push_probe_until = ?4, pulled = ?5,
-                       pull_probe_until = ?6, peer_epoch = ?7, peer_pos = ?8";
+                       pull_probe_until = ?6, peer_epoch = ?7, peer_pos = ?8, chosen = ?9";
         let values = params![
             space,
             remote,
@@ -137,6 +147,7 @@ impl Store {
             link.pulled.probe_until.min(POS_MAX),
             link.peer.epoch as i64,
             link.peer.pos.min(POS_MAX),
+            link.is_chosen,
         ];
         self.write(sql, values).map(drop)
     }

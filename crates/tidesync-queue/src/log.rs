@@ -50,6 +50,13 @@ pub struct Record {
     pub stored_size: Option<u64>,
 }
 
+impl Record {
+    /// Whether it holds no changes: its document was deleted or forgotten there.
+    pub fn is_blank(&self) -> bool {
+        self.size == 0 && self.stored_size.is_some()
+    }
+}
+
 macro_rules! select_records {
     ($condition:literal) => {
         concat!(

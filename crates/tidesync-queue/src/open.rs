@@ -61,7 +61,8 @@ impl Store {
         // starts again sooner than SQLite would have it.
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 8388608;",
+             PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 8388608;
+             PRAGMA secure_delete = FAST;",
         )?;
         // SQLite ignores a setting that it cannot follow.
         let journal: String = pragma(&connection, "journal_mode")?;

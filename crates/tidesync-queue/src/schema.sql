@@ -14,13 +14,16 @@ CREATE TABLE epochs (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE documents (
-    key      INTEGER PRIMARY KEY,
-    space    INTEGER NOT NULL,
-    id       BLOB NOT NULL,
-    name     TEXT,
-    suspects BLOB,  -- hashes of the latest invalid changes, which peers are warned of
+    key       INTEGER PRIMARY KEY,
+    space     INTEGER NOT NULL,
+    id        BLOB NOT NULL,
+    name      TEXT,
+    suspects  BLOB,  -- hashes of the latest invalid changes, which peers are warned of
+    life      INTEGER NOT NULL DEFAULT 0,  -- odd while it is deleted
+    forgotten INTEGER NOT NULL DEFAULT 0,
     UNIQUE (space, id)
 ) STRICT;
+CREATE INDEX documents_absent ON documents (forgotten, space) WHERE life % 2 OR forgotten;
 
 CREATE TABLE log (
     -- space << 40 | position: one B-tree fewer to write than with an index on the two.
@@ -69,6 +72,7 @@ CREATE TABLE links (
     peer_pos         INTEGER NOT NULL DEFAULT 0,
     sealed           INTEGER NOT NULL DEFAULT 0,
     sending          INTEGER NOT NULL DEFAULT 0,
+    chosen           INTEGER NOT NULL DEFAULT 0,  -- the pull has passed over documents not held
     PRIMARY KEY (space, remote)
 ) STRICT, WITHOUT ROWID;
 

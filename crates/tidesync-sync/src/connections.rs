@@ -1,5 +1,6 @@
 //! A node's sessions, and which of them have something to send.
 
+mod presence;
 mod stock;
 
 use std::{
@@ -13,14 +14,17 @@ use tidesync_queue::{RemoteKey, Result, SpaceKey, StoreError};
 use crate::{
     ConnId, Event,
     ledger::Ledger,
+    presence::Rooms,
     session::{Dialler, Fault, Listener, Session},
-    timers::Timers,
+    timers::{Timers, earliest},
     wire::{Frame, FrameWriter, Message, WireError},
 };
 
 /// How much of its log a listener hands to a socket before waiting for it to leave. A slow
 /// reader then holds only this and its cursor.
 const WINDOW_BYTES: u64 = 256 << 10;
+
+const PRESENCE_WINDOW_BYTES: u64 = 4 * WINDOW_BYTES;
 
 /// Answers cannot wait for the window, so a peer that sends and never reads is cut off.
 const ANSWER_BYTES_MAX: u64 = 32 << 20;
@@ -41,6 +45,7 @@ pub(crate) struct Connections {
     /// Those whose state rests on the coming commit.
     touched: BTreeSet<ConnId>,
     timers: Timers<ConnId>,
+    pub(crate) rooms: Rooms,
 }
 
 #[derive(Debug)]
@@ -73,6 +78,11 @@ impl Connection {
 
     fn has_room(&self) -> bool {
         self.sent - self.flushed < WINDOW_BYTES
+    }
+
+    /// A log that is being sent keeps the window full, and must not crowd presence out.
+    fn has_room_for_presence(&self) -> bool {
+        self.sent - self.flushed + self.out.len() < PRESENCE_WINDOW_BYTES
     }
 
     fn timeout(&self) -> Option<Duration> {
@@ -158,6 +168,7 @@ impl Connections {
         self.diallers.remove(&conn);
         self.dirty.remove(&conn);
         self.timers.cancel(conn);
+        self.rooms.disconnect(conn);
         Some(connection.session)
     }
 
@@ -259,13 +270,26 @@ impl Connections {
             return Ok(());
         };
         let subscribes = (frame.messages.iter()).any(|m| matches!(m, Message::Subscribe { .. }));
-        let out = &mut connection.out;
+        let (session, out) = (&mut connection.session, &mut connection.out);
         let handled =
-            (frame.messages.into_iter()).try_for_each(|m| match &mut connection.session {
-                Session::Dialler(dialler) => dialler.handle(ledger, m),
-                Session::Listener(listener) => listener.handle(ledger, m, out),
-                Session::Stock(_) => Err(WireError::OutOfOrder("the peer is no replica").into()),
-            });
+            frame
+                .messages
+                .into_iter()
+                .try_for_each(|message| match (&mut *session, message) {
+                    (
+                        session,
+                        Message::Presence {
+                            channel,
+                            id,
+                            notice,
+                        },
+                    ) => session.hear(&mut self.rooms, (conn, ledger.now), (channel, id), notice),
+                    (Session::Dialler(dialler), message) => dialler.handle(ledger, message),
+                    (Session::Listener(listener), message) => listener.handle(ledger, message, out),
+                    (Session::Stock(_), _) => {
+                        Err(WireError::OutOfOrder("the peer is no replica").into())
+                    }
+                });
         if subscribes {
             (self.subscribers).extend(connection.spaces().into_iter().map(|space| (space, conn)));
         }
@@ -305,8 +329,10 @@ impl Connections {
 
     /// Gives each session that may have something to send one go.
     pub(crate) fn pump(&mut self, ledger: &mut Ledger) -> Result<()> {
-        for (space, doc) in std::mem::take(&mut ledger.turn.reclaimed) {
+        for doc in std::mem::take(&mut ledger.turn.wanted) {
             self.ask(&doc, ledger.now);
+        }
+        for space in std::mem::take(&mut ledger.turn.reclaimed) {
             let peers = subscribers_of(&self.subscribers, space)
                 .filter(|conn| !self.diallers.contains(conn));
             for conn in peers.collect::<Vec<_>>() {
@@ -318,6 +344,7 @@ impl Connections {
             self.each_dialler(|dialler| dialler.relane(doc));
             self.each_stock_server(|stock| stock.relane(ledger, doc));
         }
+        self.spread_presence(ledger);
         while let Some(conn) = self.timers.pop_due(ledger.now) {
             self.dirty.insert(conn);
         }
@@ -356,8 +383,8 @@ impl Connections {
     }
 
     pub(crate) fn timeout(&self, now: Duration) -> Option<Duration> {
-        match self.dirty.is_empty() {
-            true => self.timers.next(),
+        match self.dirty.is_empty() && self.rooms.out.is_empty() {
+            true => earliest([self.timers.next(), self.rooms.timeout()]),
             false => Some(now),
         }
     }

@@ -1,10 +1,11 @@
 //! Where this replica's own edits are: the truth behind receipts and dead letters.
 
-use std::{collections::BTreeSet, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
-use tidesync_doc::{DocId, Space};
+use tidesync_doc::Space;
 use tidesync_queue::{
-    DocKey, Lane, LaneState, Letter, Link, Origin, Pos, Record, RemoteKey, Result, SpaceKey,
+    DocKey, DocumentRow, Lane, LaneState, Letter, Link, Origin, Pos, Record, RemoteKey, Result,
+    SpaceKey,
 };
 
 use crate::ledger::Ledger;
@@ -39,7 +40,7 @@ pub enum Fate {
 /// Edits that will not be delivered, though cursors have moved past them.
 #[derive(Debug)]
 pub(crate) struct Abandoned {
-    doc: DocKey,
+    pub(crate) doc: DocKey,
     remote: Option<RemoteKey>,
     ordinals: RangeInclusive<u64>,
     /// Later loads of the document may use the ordinals again.
@@ -53,9 +54,7 @@ impl Abandoned {
     }
 
     fn covers(&self, ticket: &Ticket) -> bool {
-        self.doc == ticket.doc
-            && self.ordinals.contains(&ticket.ordinal)
-            && ticket.generation <= self.generation_max
+        self.ordinals.contains(&ticket.ordinal) && ticket.generation <= self.generation_max
     }
 }
 
@@ -94,7 +93,13 @@ impl Ledger {
             return Ok(Fate::NoRoute);
         };
         let applies = |abandoned: &&Abandoned| abandoned.is_for(remote) && abandoned.covers(ticket);
-        if let Some(abandoned) = self.abandoned.iter().find(applies) {
+        if let Some(abandoned) = self
+            .abandoned
+            .get(&ticket.doc)
+            .into_iter()
+            .flatten()
+            .find(applies)
+        {
             return Ok(abandoned.fate.clone());
         }
         let is_delivered = match ticket.ordinal {
@@ -120,7 +125,9 @@ impl Ledger {
     /// Whether some remote will never get an edit.
     pub(crate) fn is_abandoned(&self, ticket: &Ticket) -> bool {
         self.abandoned
-            .iter()
+            .get(&ticket.doc)
+            .into_iter()
+            .flatten()
             .any(|abandoned| abandoned.covers(ticket))
     }
 
@@ -141,6 +148,9 @@ impl Ledger {
         ordinals: RangeInclusive<u64>,
         fate: Fate,
     ) {
+        if ordinals.is_empty() {
+            return;
+        }
         self.turn.abandoned.push(Abandoned {
             doc,
             remote,
@@ -165,17 +175,13 @@ impl Ledger {
         &mut self,
         space: SpaceKey,
         pos: Pos,
-        except: &[DocId],
+        lacks: impl Fn(&DocumentRow) -> bool,
     ) -> Result<()> {
         const PEERS: RemoteKey = RemoteKey::PEERS;
-        let mut excepted = BTreeSet::new();
-        for id in except {
-            excepted.extend(self.store.find_document(space, &id.0)?);
-        }
         let mut link = self.store.link(PEERS, space)?.unwrap_or_default();
         let before = link.pushed.pos;
         for lane in self.store.lanes(PEERS, space)? {
-            if lane.pos < pos && !excepted.contains(&lane.doc) {
+            if lane.pos < pos && !lacks(&self.store.document(lane.doc)?) {
                 self.turn.progressed.insert(lane.doc);
                 match pos >= before {
                     true => self.store.remove_lane(PEERS, lane.doc)?,
@@ -187,7 +193,7 @@ impl Ledger {
             return Ok(());
         }
         for (doc, is_own) in self.store.documents_between(space, before, pos)? {
-            if is_own && !excepted.contains(&doc) {
+            if is_own && !lacks(&self.store.document(doc)?) {
                 self.turn.progressed.insert(doc);
             } else if is_own && self.store.lane(PEERS, doc)?.is_none() {
                 self.store.put_lane(PEERS, &Lane::new(space, doc, before))?;

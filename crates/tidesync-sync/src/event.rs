@@ -5,7 +5,7 @@ use tidesync_doc::{Batch, Clock, DocRef};
 use tidesync_queue::DocKey;
 use uuid::Uuid;
 
-use crate::{Job, operations::Call, wire::Verdict};
+use crate::{Job, operations::Call, presence::Notice, wire::Verdict};
 
 /// A driver's number for one connection. It is never used twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,6 +59,13 @@ pub enum Event {
     Run(Box<Job>),
     /// The [fate](crate::Node::operation_fate) of the operation under this key has changed.
     Operation(Uuid),
+    /// One of the app's members hears another at its document.
+    Presence {
+        /// The one that hears.
+        member: String,
+        /// What it hears.
+        notice: Notice,
+    },
     /// Run an async handler, and give the result to [`Node::finish_call`](crate::Node::finish_call).
     Call(Box<Call>),
     /// What became of an operation that was [submitted](crate::Node::submit).

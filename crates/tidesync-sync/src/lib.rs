@@ -10,6 +10,7 @@ mod event;
 mod ledger;
 mod node;
 pub mod operations;
+pub mod presence;
 mod session;
 mod settings;
 mod timers;
@@ -18,7 +19,7 @@ pub mod wire;
 
 pub use delivery::{Fate, Ticket};
 pub use event::{ConnId, Event};
-pub use ledger::{Stored, doc_ref};
+pub use ledger::{Existence, NotRemoved, Stored, doc_ref};
 pub use node::{Import, Node, Opened, SaveError};
 pub use session::{Dial, Listen, Standing};
 pub use settings::{Offer, Review, Reviewer, Settings};

@@ -111,7 +111,13 @@ impl Node {
         match &result {
             Ok(()) => {
                 self.connections.committed();
-                ledger.abandoned.extend(turn.abandoned);
+                for abandoned in turn.abandoned {
+                    ledger
+                        .abandoned
+                        .entry(abandoned.doc)
+                        .or_default()
+                        .push(abandoned);
+                }
                 ledger.ready.extend(turn.events);
                 let progress = turn.progressed.into_iter().map(Some);
                 let progress = progress.chain(turn.rerouted.then_some(None));
@@ -209,6 +215,7 @@ impl Node {
             let origin = Origin::connection(ledger.random.u64(..));
             let mut out = FrameWriter::default();
             connections.add(conn, start(ledger, origin, &mut out)?, out);
+            connections.rooms.greet_remote(ledger.now);
             Ok(())
         });
         if let Err(error) = started {
@@ -271,6 +278,7 @@ impl Node {
     /// Takes the result of a job.
     pub fn finish(&mut self, done: Done) {
         let doc = done.doc.clone();
+        let done = self.ledger.upkeep.unless_void(done);
         let waiting = self.ledger.upkeep.release(&doc);
         waiting
             .iter()

@@ -56,7 +56,7 @@ impl Default for Settings {
     }
 }
 
-/// New changes that a peer offers to a listener.
+/// New changes, or a deletion, that a peer offers to a listener.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Offer<'a> {
@@ -68,6 +68,8 @@ pub struct Offer<'a> {
     pub size: usize,
     /// How many of the entry's changes are new here.
     pub changes: usize,
+    /// Whether it deletes the document. It then has no changes.
+    pub deletes: bool,
 }
 
 /// A listener's answer to an [`Offer`].

@@ -92,7 +92,7 @@ impl World {
                 remote: "origin".into(),
                 spaces: vec![Space::default()],
                 entries_max: u64::MAX,
-                key_window: None,
+                ..Dial::default()
             };
             self.node.dial_stock(conn, &dial, route);
         } else {

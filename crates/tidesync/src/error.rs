@@ -1,6 +1,6 @@
 use tidesync_doc::{DocError, DocRef, NameError};
-use tidesync_queue::StoreError;
-use tidesync_sync::SaveError;
+use tidesync_queue::{Store, StoreError};
+use tidesync_sync::{Existence, SaveError, Stored};
 use uuid::Uuid;
 
 /// The result of a tidesync call.
@@ -22,6 +22,15 @@ pub enum Error {
     /// Neither this replica nor any remote that syncs its space has the document.
     #[error("there is no document {0}")]
     NotFound(DocRef),
+    /// The document has been deleted, here or elsewhere.
+    #[error("the document {0} was deleted")]
+    Deleted(DocRef),
+    /// The document cannot be forgotten yet.
+    #[error("the document {0} has changes that are not delivered")]
+    Undelivered(DocRef),
+    /// A remote gave no list of its documents.
+    #[error("could not list the remote's documents: {0}")]
+    NotListed(String),
     /// The document is not here, and a remote that may have it gave no answer.
     #[error("could not ask for {doc}: {reason}")]
     CouldNotAsk {
@@ -56,7 +65,7 @@ pub enum Error {
     /// Another operation was queued under the same key.
     #[error("the key {0} was used before, for another operation")]
     KeyReused(Uuid),
-    /// A value cannot be written as JSON, or a reply is not the JSON that was expected.
+    /// A value cannot be written as JSON or is too large, or a reply is not the JSON that was expected.
     #[error("the payload does not fit: {0}")]
     Payload(String),
     /// The operation has ended with no reply to give.
@@ -99,11 +108,16 @@ impl Error {
         Self::Damaged { doc, reason }
     }
 
-    /// A document is not in the store, though a remote may have tried to send it.
-    pub(crate) fn absent(doc: &DocRef, unreceived: Option<String>) -> Self {
-        match unreceived {
-            Some(reason) => Self::damaged(doc, reason),
-            None => Self::NotFound(doc.clone()),
+    /// Why a document is not in the store, though a remote may have tried to send it.
+    pub(crate) fn absent(store: &Store, doc: &DocRef) -> Self {
+        match (
+            Stored::existence(store, doc),
+            Stored::why_unreceived(store, doc),
+        ) {
+            (Err(error), _) | (_, Err(error)) => error.into(),
+            (Ok(Existence::Deleted), _) => Self::Deleted(doc.clone()),
+            (_, Ok(Some(reason))) => Self::damaged(doc, reason),
+            (_, Ok(None)) => Self::NotFound(doc.clone()),
         }
     }
 

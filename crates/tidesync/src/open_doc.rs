@@ -3,8 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use tidesync_doc::{
-    Batch, DocRef, Document, Effort, TextUnit, Unsound, automerge::Automerge, genesis,
+    Batch, DocRef, Document, Effort, TextUnit, Unsound, automerge::Automerge, genesis_of,
 };
+use tidesync_queue::Life;
 use tidesync_sync::Opened;
 use tokio::sync::{OwnedMutexGuard, watch};
 
@@ -42,6 +43,7 @@ pub(crate) struct State {
     pub(crate) unreceived: Option<String>,
     /// The last pipelined edit, whose failure the next edit must report.
     pub(crate) unconfirmed: Option<Receipt>,
+    life: Life,
     generation: u64,
 }
 
@@ -152,6 +154,14 @@ impl OpenDoc {
 
     /// Locks the document, with all that the store has applied to it.
     pub(crate) async fn current(self: &Arc<Self>) -> Result<Guard> {
+        let state = self.level().await?;
+        match state.life.is_deleted() {
+            true => Err(Error::Deleted(self.name(&state))),
+            false => Ok(state),
+        }
+    }
+
+    async fn level(self: &Arc<Self>) -> Result<Guard> {
         let mut state = self.state.clone().lock_owned().await;
         let Some(batches) = self.take_inbox(&mut state) else {
             return Box::pin(self.load(state)).await;
@@ -213,7 +223,7 @@ impl OpenDoc {
             if loaded.is_ok() {
                 let is_first = state.generation == 0;
                 (state.generation, state.named) = (opened.generation, Some(opened.doc));
-                state.unreceived = opened.unreceived;
+                (state.unreceived, state.life) = (opened.unreceived, opened.life);
                 this.publish_load(&state, is_first);
             }
             (state, loaded)
@@ -248,7 +258,7 @@ impl OpenDoc {
     /// Makes the document exist if it does not. Its first edit is saved after this or with it.
     pub(crate) fn create(&self, state: &mut State, gate: &Arc<Gate>) -> Result<()> {
         if !state.exists() {
-            let batch = genesis(&self.name(state));
+            let batch = genesis_of(&self.name(state), state.life.generation());
             let applied = state.document.apply(&[&batch], Effort::Full);
             applied.map_err(|error| Error::damaged(&self.doc, error))?;
             self.save(state, batch, true, None, gate)?;

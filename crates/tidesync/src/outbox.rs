@@ -87,7 +87,7 @@ pub struct DeadLetter {
     pub doc: Option<DocRef>,
     /// Its operation, unless it is of a document.
     pub operation: Option<QueuedOperation>,
-    /// The remote that did not take it, or `None` for edits that were set aside here.
+    /// The remote that did not take it, or `None` for edits that were set aside here or met a deletion.
     pub remote: Option<String>,
     /// How often it was sent.
     pub attempts: u32,
@@ -294,8 +294,8 @@ impl Export {
             return Ok(Self::Bytes(request.payload.bytes().to_vec()));
         }
         let (doc, _) = letters(store, key)?;
-        if let Some(changes) = store.letter_data(key)? {
-            return Ok(Self::Bytes(changes));
+        if let Some(data) = store.letter_data(key)? {
+            return Ok(Self::Document(doc, Stored::decode(&data)?));
         }
         let stored = Stored::find(store, &doc).map_err(|error| Error::reading(&doc, error))?;
         Ok(Self::Document(doc, stored.unwrap_or_default()))

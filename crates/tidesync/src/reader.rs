@@ -52,7 +52,7 @@ impl Reader {
             let stored = Stored::find(store, doc).map_err(|error| Error::reading(doc, error))?;
             match (stored, Stored::why_unreceived(store, doc)?) {
                 (Some(stored), None) => Ok(stored),
-                (_, unreceived) => Err(Error::absent(doc, unreceived)),
+                _ => Err(Error::absent(store, doc)),
             }
         })?;
         let damaged = |error| Error::damaged(doc, error);

@@ -252,15 +252,13 @@ pub(crate) async fn ask_for(engine: &Handle, doc: &DocRef) -> Result<()> {
                 }
             }
         }
-        let unreceived = Stored::why_unreceived(engine.node.store(), &doc)?;
-        match unasked {
-            _ if waits || engine.node.is_asking(&doc) => Ok(None),
-            Some(reason) if unreceived.is_none() => Err(Error::CouldNotAsk {
-                doc: doc.clone(),
-                reason,
-            }),
-            _ => Err(Error::absent(&doc, unreceived)),
+        if waits || engine.node.is_asking(&doc) {
+            return Ok(None);
         }
+        Err(match (Error::absent(engine.node.store(), &doc), unasked) {
+            (Error::NotFound(doc), Some(reason)) => Error::CouldNotAsk { doc, reason },
+            (error, _) => error,
+        })
     });
     answered.await
 }

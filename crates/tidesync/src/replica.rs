@@ -96,7 +96,8 @@ impl Replica {
     }
 
     /// Opens a document, creating it if this replica does not have it. That works offline:
-    /// devices that create the same name get the same document.
+    /// devices that create the same name get the same document. A deleted one gives
+    /// [`Error::Deleted`], until it is [created again](Self::recreate).
     ///
     /// `doc` is `name`, `space/name`, an `automerge:` URL or a [`DocRef`].
     pub async fn doc(&self, doc: impl Display) -> Result<Doc> {
@@ -132,8 +133,10 @@ impl Replica {
             let ask_again = move |store: &_| Stored::why_unreceived(store, &doc);
             state.unreceived = shared.engine.read(ask_again).await?;
         }
-        if state.unreceived.is_some() || !create && !state.exists() {
-            return Err(Error::absent(&doc, state.unreceived.clone()));
+        if let Some(reason) = &state.unreceived {
+            return Err(Error::damaged(&doc, reason));
+        } else if !create && !state.exists() {
+            return Err(Error::NotFound(doc));
         }
         open.create(&mut state, &shared.edits)?;
         Ok(Doc {

@@ -160,6 +160,7 @@ pub(crate) async fn subscribe(url: &str) -> Result<Socket> {
         space: Space::default(),
         peer: Default::default(),
         pulled: Default::default(),
+        is_chosen: false,
     });
     let subscribe = Splitter::default()
         .split(&frames.take().concat())

@@ -33,7 +33,7 @@ pub use patch::{Action, Patch};
 pub use path::{check_pointer, pointer};
 pub use rebuild::{Rebuilt, Removal};
 pub use salvage::Salvaged;
-pub use seed::genesis;
+pub use seed::{genesis, genesis_of};
 pub use text::{Cursor, Expand, Mark, TextUnit};
 pub use typed::{Counter, Text, typed_at};
 pub use undo::Direction;

@@ -19,9 +19,14 @@ const SEED_PREFIX: [u8; 6] = [0, 0, 0, 0, 0, 0xd5];
 
 /// The empty change that creates a document. Its message carries the document's name.
 pub fn genesis(doc: &DocRef) -> Batch {
+    genesis_of(doc, 0)
+}
+
+/// The change that creates a document again after so many deletions.
+pub fn genesis_of(doc: &DocRef, generation: u32) -> Batch {
     // A device that knows only the id makes another change, which needs another actor.
     let name = doc.name().unwrap_or_default().as_bytes();
-    let actor = derived_actor(&[b"genesis", &doc.id().0, name]);
+    let actor = derived_actor(&[b"genesis", &doc.id().0, &generation.to_be_bytes(), name]);
     let ops = Ops::first(actor, Vec::new(), 0).with_message(doc.name());
     Batch::from_chunks(ops.into_change().raw_bytes()).unwrap_or_default()
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use tidesync_doc::{Batch, Clock, DocRef, Header, Removal, Snapshot, genesis};
+use tidesync_doc::{Batch, Clock, DocRef, Header, Removal, Snapshot, genesis_of};
 use tidesync_queue::{DocKey, Origin, Record, Result, SnapshotRow, StoreError};
 use uuid::Uuid;
 
@@ -36,7 +36,7 @@ impl std::fmt::Debug for Source {
 }
 
 impl Ledger {
-    /// Stores an entry if it can. Any outcome but `Stored` leaves the document as it was.
+    /// Stores an entry if it can. Any outcome but `Stored` adds nothing to the document.
     pub(crate) fn admit(&mut self, doc: &DocRef, entry: Entry, source: &Source) -> Result<Outcome> {
         let outcome = self.admit_undamaged(doc, entry, source);
         match outcome {
@@ -51,6 +51,25 @@ impl Ledger {
     }
 
     fn admit_undamaged(&mut self, doc: &DocRef, entry: Entry, source: &Source) -> Result<Outcome> {
+        let (life, _) = self.life(doc)?;
+        if entry.life < life {
+            return Ok(Outcome::Superseded(life));
+        } else if entry.life.last_deletion() > life.last_deletion() {
+            let offer = Offer {
+                doc,
+                key: entry.key,
+                size: 0,
+                changes: 0,
+                deletes: true,
+            };
+            if let Some(objection) = review(source, &offer) {
+                return Ok(objection);
+            }
+            self.learn_deletion(doc, entry.life, source.origin)?;
+        }
+        if entry.life.is_deleted() {
+            return Ok(Outcome::Stored);
+        }
         if self.index(doc)?.is_some_and(|index| index.damaged) {
             return Err(StoreError::Damaged);
         }
@@ -111,15 +130,14 @@ impl Ledger {
         };
 
         let size = batch.size();
-        if let Some(objection) = review(
-            source,
-            &Offer {
-                doc,
-                key,
-                size,
-                changes,
-            },
-        ) {
+        let offer = Offer {
+            doc,
+            key,
+            size,
+            changes,
+            deletes: false,
+        };
+        if let Some(objection) = review(source, &offer) {
             return Ok(objection);
         }
         self.show(doc, batch);
@@ -165,7 +183,8 @@ impl Ledger {
             self.upkeep.request(doc, Need::Graph(Detail::Fingerprints));
             return Ok(Outcome::Busy);
         }
-        let is_blank = genesis(doc).clock().covers(&have) && snapshot.clock.covers(&have);
+        let created = genesis_of(doc, entry.life.generation());
+        let is_blank = created.clock().covers(&have) && snapshot.clock.covers(&have);
         let has_bans = self.index(doc)?.is_some_and(|i| !i.banned.is_empty());
         if source.is_remote && is_blank && !has_bans {
             self.adopt(doc, snapshot, entry, source.origin)?;
@@ -186,7 +205,8 @@ impl Ledger {
         origin: Origin,
     ) -> Result<()> {
         let index = self.ensure_index(doc)?;
-        let (space, key) = (index.space, index.key);
+        let (space, key, edits_through) = (index.space, index.key, index.edits_through);
+        self.revive(doc)?;
         if let Some(name) = doc.name() {
             self.store.name_document(key, name)?;
         }
@@ -197,7 +217,7 @@ impl Ledger {
             key: entry.key,
             origin,
             edits: 0,
-            edits_through: 0,
+            edits_through,
             work: 2 * snapshot.clock.changes(),
             size: 0,
             stored_size: None,

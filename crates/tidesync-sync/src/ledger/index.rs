@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use foldhash::HashSet;
 use lru::LruCache;
 use tidesync_doc::{Batch, Budget, Clock, DocRef, Graph, Hash};
-use tidesync_queue::{DocKey, Origin, Pos, Record, Result, SpaceKey, Store, StoreError};
+use tidesync_queue::{DocKey, Life, Origin, Pos, Record, Result, SpaceKey, Store, StoreError};
 
 use super::{Summary, fingerprint, stored::locate};
 
@@ -18,6 +18,8 @@ const AWAITED_MAX: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 pub(crate) struct Index {
     pub(crate) space: SpaceKey,
     pub(crate) key: DocKey,
+    pub(crate) life: Life,
+    pub(crate) is_forgotten: bool,
     pub(crate) clock: Clock,
     /// Some of the document's changes: each record's tips, and all after `known_after`.
     known: HashSet<u64>,
@@ -47,6 +49,8 @@ impl Index {
         Self {
             space,
             key,
+            life: Life::default(),
+            is_forgotten: false,
             clock: Clock::default(),
             known: HashSet::default(),
             known_after: 0,
@@ -65,6 +69,8 @@ impl Index {
 
     fn load(store: &Store, space: SpaceKey, key: DocKey) -> Result<Self> {
         let mut index = Self::new(space, key);
+        let row = store.document(key)?;
+        (index.life, index.is_forgotten) = (row.life, row.is_forgotten);
         let snapshot = store.snapshot(key)?;
         let covers = snapshot.map_or(0, |snapshot| snapshot.covers);
         for record in store.records_of(space, key, 0, u32::MAX)? {
@@ -121,7 +127,7 @@ impl Index {
 
 /// Whether a record is worth merging with its neighbours.
 pub(crate) fn is_small(record: &Record, batch_bytes: usize) -> bool {
-    record.stored_size.is_some() && record.size < batch_bytes as u64 / 4
+    record.stored_size.is_some() && (1..batch_bytes as u64 / 4).contains(&record.size)
 }
 
 /// The indexes of the documents used last, within a bound on their number and size.

@@ -4,6 +4,7 @@ mod admit;
 mod fit;
 mod graph;
 mod index;
+mod removal;
 mod stored;
 mod summary;
 
@@ -19,7 +20,8 @@ use foldhash::HashMap;
 pub(crate) use graph::Detail;
 pub(crate) use index::{Index, Indexes, is_small};
 use lru::LruCache;
-pub use stored::Stored;
+pub use removal::NotRemoved;
+pub use stored::{Existence, Stored};
 pub(crate) use summary::{Summary, fingerprint};
 use tidesync_doc::{Batch, Clock, DocId, DocRef, Space};
 use tidesync_queue::{DocKey, DocumentRow, Origin, Record, Result, SpaceKey, Store, StoreError};
@@ -49,7 +51,7 @@ pub(crate) struct Ledger {
     pub(crate) generations: u64,
     /// The spaces whose arrivals the app is told of.
     pub(crate) reported: BTreeSet<Space>,
-    pub(crate) abandoned: Vec<Abandoned>,
+    pub(crate) abandoned: HashMap<DocKey, Vec<Abandoned>>,
     /// Documents that the app has looked for, which stock servers are asked for.
     pub(crate) sought: LruCache<DocRef, ()>,
     pub(crate) now: Duration,
@@ -76,8 +78,10 @@ pub(crate) struct Turn {
     pub(crate) callers: BTreeSet<ConnId>,
     /// Documents whose lanes were changed from outside their sessions.
     pub(crate) relaned: BTreeSet<DocKey>,
-    /// Documents that lost changes which a peer may hold.
-    pub(crate) reclaimed: Vec<(SpaceKey, DocRef)>,
+    /// Documents that the remotes are to be asked for.
+    pub(crate) wanted: Vec<DocRef>,
+    /// Spaces that lost changes which a peer may hold.
+    pub(crate) reclaimed: Vec<SpaceKey>,
     /// Loaded documents that hold something which the commit is to save, by generation.
     pub(crate) exposed: BTreeMap<u64, DocRef>,
     /// Whether the log has gained something that no other replica has on disk.
@@ -115,7 +119,7 @@ impl Ledger {
             open: HashMap::default(),
             generations: 0,
             reported: BTreeSet::new(),
-            abandoned: Vec::new(),
+            abandoned: HashMap::default(),
             sought: LruCache::sparse(SOUGHT_MAX),
             now,
             keys_made: 0,
@@ -153,6 +157,7 @@ impl Ledger {
             let space = self.store.ensure_space(doc.space().as_str())?;
             let key = self.store.add_document(space, &doc.id().0, doc.name())?;
             self.indexes.insert(doc.clone(), Index::new(space, key));
+            self.want(doc, space, self.store.choosy_remotes_of(space)?)?;
         }
         self.existing_index(doc)
     }
@@ -170,6 +175,9 @@ impl Ledger {
         let batch = addition.batch;
         let index = self.ensure_index(doc)?;
         let (space, key, edits_before) = (index.space, index.key, index.edits_through);
+        if !batch.is_empty() {
+            self.revive(doc)?;
+        }
         let named = doc.clone().with_claimed_name(batch.claimed_name());
         if let (None, Some(name)) = (doc.name(), named.name()) {
             self.store.name_document(key, name)?;

@@ -1,10 +1,10 @@
 //! The app's side of a node: loading documents, and saving their edits.
 
 use tidesync_doc::{Batch, DocRef, Removal, Space};
-use tidesync_queue::{Origin, Result, StoreError};
+use tidesync_queue::{Life, Origin, Result, StoreError};
 
 use super::Node;
-use crate::{Stored, Ticket, upkeep::Need};
+use crate::{NotRemoved, Stored, Ticket, presence::Signal, upkeep::Need};
 
 #[derive(Debug)]
 pub(super) struct Staged {
@@ -24,6 +24,8 @@ pub struct Opened {
     pub actor: [u8; 16],
     /// Its bytes, or `None` if it does not exist.
     pub stored: Option<Stored>,
+    /// Whether it is deleted, and how often it has been.
+    pub life: Life,
     /// Why it has never arrived whole, if that is so.
     pub unreceived: Option<String>,
 }
@@ -60,10 +62,12 @@ impl Node {
         if self.failure.is_some() || ledger.upkeep.is_rebuilding(doc) {
             return Ok(None);
         }
+        let (life, _) = ledger.life(doc)?;
         let found = ledger.index(doc)?.map(|index| (index.space, index.key));
         let stored = found.map(|(space, key)| Stored::read(&ledger.store, space, key));
         let opened = Opened {
             stored: stored.transpose()?,
+            life,
             unreceived: Stored::why_unreceived(&ledger.store, doc)?,
             doc: match found {
                 Some((_, key)) if doc.name().is_none() => ledger.doc_ref(key)?,
@@ -99,6 +103,26 @@ impl Node {
     /// Whether a run of this store made the Automerge actor.
     pub fn is_own(&self, actor: &[u8]) -> Result<bool> {
         self.ledger.is_own(actor)
+    }
+
+    /// Deletes a document everywhere. The ticket is that of the deletion.
+    pub fn delete(&mut self, doc: &DocRef) -> Result<Result<Ticket, NotRemoved>> {
+        self.write(|ledger, _| ledger.delete(doc))
+    }
+
+    /// Starts a deleted document's next generation. Says whether it was deleted.
+    pub fn recreate(&mut self, doc: &DocRef) -> Result<bool> {
+        self.write(|ledger, _| ledger.recreate(doc))
+    }
+
+    /// Drops a document from this store alone.
+    pub fn forget(&mut self, doc: &DocRef) -> Result<Result<(), NotRemoved>> {
+        self.write(|ledger, _| ledger.forget(doc))
+    }
+
+    /// Takes what one of the app's members says at a document. It is there until it has left.
+    pub fn say(&mut self, doc: &DocRef, member: String, signal: Signal) {
+        (self.connections.rooms).say(doc, member, signal, self.ledger.now);
     }
 
     /// Has a document that does not load examined, and its invalid changes set aside.

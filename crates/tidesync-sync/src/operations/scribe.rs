@@ -8,7 +8,7 @@ use std::{
 };
 
 use lru::LruCache;
-use tidesync_doc::{Batch, Budget, DocRef, Document, Effort, genesis};
+use tidesync_doc::{Batch, Budget, DocRef, Document, Effort, genesis_of};
 use tidesync_queue::{Origin, Pos, Result, StoreError};
 
 use super::{Failure, handler::Edit};
@@ -65,13 +65,17 @@ impl Ledger {
         if self.upkeep.is_rebuilding(doc) {
             return Ok(Err(Failure::busy(format_args!("{doc} is being rebuilt"))));
         }
+        let (life, _) = self.life(doc)?;
+        if life.is_deleted() {
+            return Ok(Err(Failure::refuse(format_args!("{doc} is deleted"))));
+        }
         let (mut document, pos) = self.take_copy(doc, written)?;
         let mut batch = Batch::default();
         if document
             .view()
             .is_ok_and(|view| view.automerge().is_empty())
         {
-            batch = genesis(doc);
+            batch = genesis_of(doc, life.generation());
             (document.apply(&[&batch], Effort::Full)).map_err(|_| StoreError::Damaged)?;
         }
         document.set_time(self.now);

@@ -1,4 +1,7 @@
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use tidesync_doc::{DocId, DocRef, Space};
 use tidesync_queue::{
@@ -7,7 +10,7 @@ use tidesync_queue::{
 
 use super::{Fault, feed::Feed, out_of_order, pull::Pull, push::Push};
 use crate::{
-    ConnId,
+    ConnId, Existence, Stored,
     ledger::{Ledger, Source},
     operations::{Courier, Woken},
     timers::earliest,
@@ -15,12 +18,14 @@ use crate::{
 };
 
 /// What a dialler syncs.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Dial {
     /// The remote's name, under which progress with it is stored.
     pub remote: String,
     /// The spaces to sync.
     pub spaces: Vec<Space>,
+    /// Those of them in which only the documents held are pulled, each with more that are wanted.
+    pub chosen: BTreeMap<Space, Vec<DocId>>,
     /// How many entries and operations the connection may send.
     pub entries_max: u64,
     /// How long the other end keeps keys, if it is an executor and no replica.
@@ -100,12 +105,23 @@ impl Dialler {
         let mut streams = Vec::new();
         for (channel, name) in (0..).zip(&dial.spaces) {
             let space = ledger.store.ensure_space(name.as_str())?;
-            let link = ledger.store.link(remote, space)?.unwrap_or_default();
+            let mut link = ledger.store.link(remote, space)?.unwrap_or_default();
+            let is_chosen = dial.chosen.contains_key(name);
+            if std::mem::replace(&mut link.is_chosen, is_chosen) != is_chosen {
+                if !is_chosen {
+                    link.pulled = Cursor::healing(link.peer.pos);
+                }
+                ledger.store.put_link(remote, space, &link)?;
+            }
             out.push(&Message::Subscribe {
                 space: name.clone(),
                 peer: link.peer,
                 pulled: link.pulled,
+                is_chosen,
             });
+            if is_chosen {
+                follow_held(ledger, (channel, space), out)?;
+            }
             streams.push(Stream {
                 name: name.clone(),
                 feed: Feed::new((channel, space), link.pushed, origin, peer.change_bytes_max),
@@ -122,13 +138,21 @@ impl Dialler {
             is_remote: true,
             reviewer: None,
         };
-        Ok(Self {
+        let mut dialler = Self {
             remote,
             streams,
             push: Push::new(conn, remote, dial.entries_max),
             pull: Pull::new(remote, source),
             courier: Courier::new(&dial.remote, peer.change_bytes_max, dial.key_window),
-        })
+        };
+        for (space, ids) in &dial.chosen {
+            for doc in ids.iter().map(|id| DocRef::new(space.clone(), *id)) {
+                if Stored::existence(&ledger.store, &doc)? == Existence::Absent {
+                    dialler.ask(&doc);
+                }
+            }
+        }
+        Ok(dialler)
     }
 
     pub(crate) fn remote(&self) -> RemoteKey {
@@ -263,10 +287,19 @@ impl Dialler {
         self.courier.wake(operation);
     }
 
+    pub(crate) fn doc_at(&self, channel: Channel, id: DocId) -> Option<DocRef> {
+        Some(self.streams.get(usize::from(channel))?.doc(id))
+    }
+
+    pub(crate) fn channel_of(&self, doc: &DocRef) -> Option<Channel> {
+        let stream = self.streams.iter().find(|s| s.name == *doc.space());
+        stream.map(|stream| stream.feed.channel)
+    }
+
     /// Fetches a document ahead of the rest of its space.
     pub(crate) fn ask(&mut self, doc: &DocRef) {
-        if let Some(stream) = self.streams.iter().find(|s| s.name == *doc.space()) {
-            self.pull.ask(stream.feed.channel, doc.id());
+        if let Some(channel) = self.channel_of(doc) {
+            self.pull.ask(channel, doc.id());
         }
     }
 
@@ -318,4 +351,25 @@ impl Dialler {
 
 fn open_stream<'a>(streams: &'a [Stream], space: &Space) -> Option<&'a Stream> {
     (streams.iter()).find(|stream| stream.name == *space && stream.state == State::Open)
+}
+
+/// Names every document that the store holds or knows to be deleted.
+fn follow_held(
+    ledger: &Ledger,
+    (channel, space): (Channel, SpaceKey),
+    out: &mut FrameWriter,
+) -> Result<()> {
+    let mut after = None;
+    loop {
+        let rows = ledger.store.documents_after(space, after, 4096)?;
+        after = rows.last().map(|last| last.id);
+        let held = rows.iter().filter(|row| !row.is_forgotten);
+        let ids: Vec<_> = held.map(|row| DocId(row.id)).collect();
+        if !ids.is_empty() || after.is_none() {
+            out.push(&Message::Follow { channel, ids });
+        }
+        if after.is_none() {
+            return Ok(());
+        }
+    }
 }

@@ -1,9 +1,12 @@
 //! The one way out: turning a log's records into entries, whichever side dialled.
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tidesync_doc::{Clock, DocId, DocRef};
-use tidesync_queue::{Cursor, DocKey, Origin, Pos, Record, Result, SpaceKey, StoreError};
+use tidesync_queue::{
+    Cursor, DocKey, DocumentRow, Origin, Pos, Record, Result, SpaceKey, StoreError,
+};
+use uuid::Uuid;
 
 use crate::{
     doc_ref,
@@ -27,8 +30,10 @@ pub(super) struct Feed {
     pub(super) space: SpaceKey,
     pub(super) cursor: Cursor,
     /// Records from this origin are the peer's own.
-    peer: Origin,
+    pub(super) peer: Origin,
     peer_change_bytes_max: u64,
+    /// The documents that the peer follows, unless that is all of them.
+    pub(super) chosen: Option<HashSet<DocId>>,
     /// Documents whose next records are in a snapshot that the peer was sent.
     covered: HashMap<DocKey, Pos>,
 }
@@ -46,8 +51,14 @@ impl Feed {
             cursor,
             peer,
             peer_change_bytes_max,
+            chosen: None,
             covered: HashMap::default(),
         }
+    }
+
+    /// Whether the peer is to be sent a document.
+    pub(super) fn offers(&self, row: &DocumentRow) -> bool {
+        !row.is_forgotten && (self.chosen.as_ref()).is_none_or(|ids| ids.contains(&DocId(row.id)))
     }
 
     /// Moves past the next record, and gives its entry unless the peer needs none.
@@ -73,7 +84,11 @@ impl Feed {
         if probe && ledger.store.records_of(self.space, record.doc, 0, 1)? != [*record] {
             return Ok(None);
         }
-        let outgoing = self.entry(ledger, record, probe)?;
+        let row = ledger.store.document(record.doc)?;
+        if !self.offers(&row) {
+            return Ok(None);
+        }
+        let outgoing = self.entry_of(ledger, &row, record, probe)?;
         if outgoing.through > record.pos {
             self.covered.insert(record.doc, outgoing.through);
         }
@@ -88,22 +103,39 @@ impl Feed {
         probe: bool,
     ) -> Result<Outgoing> {
         let row = ledger.store.document(record.doc)?;
-        let mut outgoing = Outgoing {
+        self.entry_of(ledger, &row, record, probe)
+    }
+
+    /// An entry with no payload.
+    pub(super) fn bare_entry(&self, row: &DocumentRow, key: Uuid, content: Content) -> Outgoing {
+        Outgoing {
             entry: Entry {
                 channel: self.channel,
                 id: DocId(row.id),
-                key: record.key,
+                life: row.life,
+                key,
                 restart: false,
                 suspects: Suspect::decode_list(&row.suspects),
-                content: Content::Changes,
+                content,
                 payload: Bytes::new(),
                 unpacked: Unpacked::Nothing,
             },
             size: 0,
-            through: record.pos,
-        };
+            through: 0,
+        }
+    }
+
+    fn entry_of(
+        &self,
+        ledger: &mut Ledger,
+        row: &DocumentRow,
+        record: &Record,
+        probe: bool,
+    ) -> Result<Outgoing> {
+        let mut outgoing = self.bare_entry(row, record.key, Content::Changes);
+        outgoing.through = record.pos;
         let filled = if probe {
-            let clock = ledger.clock(&doc_ref(&row)?);
+            let clock = ledger.clock(&doc_ref(row)?);
             clock.map(|clock| outgoing.entry.content = Content::Probe(clock))
         } else if record.stored_size.is_some() {
             self.fill_changes(ledger, record, &mut outgoing)
@@ -112,7 +144,7 @@ impl Feed {
         };
         match filled {
             Err(StoreError::Damaged) => {
-                let doc = doc_ref(&row)?;
+                let doc = doc_ref(row)?;
                 ledger.trouble(&doc, StoreError::Damaged.to_string());
                 let reason = format!("the sender's copy of {doc} is damaged");
                 outgoing.entry.content = Content::Unavailable(reason);

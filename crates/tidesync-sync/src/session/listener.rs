@@ -1,11 +1,14 @@
+mod subscription;
+
 use std::collections::VecDeque;
 
 use foldhash::HashSet;
-use tidesync_doc::{Clock, DocId, DocRef, Space};
-use tidesync_queue::{Cursor, Mark, Origin, Pos, Result, SpaceKey};
+use subscription::{Fetch, Subscription};
+use tidesync_doc::{DocId, DocRef, Space};
+use tidesync_queue::{Cursor, DocumentRow, Mark, Origin, Result, SpaceKey};
 use uuid::Uuid;
 
-use super::{Fault, SCAN_RECORDS, feed::Feed, out_of_order};
+use super::{Fault, feed::Feed, out_of_order};
 use crate::{
     ConnId, Reviewer,
     ledger::{Ledger, Source},
@@ -16,6 +19,8 @@ use crate::{
     },
 };
 
+const FOLLOWED_MAX: usize = 1 << 20;
+const LIST_PAGE: u32 = 512;
 const FETCHES_MAX: usize = 1024;
 const FETCH_ACTORS_MAX: usize = 1 << 20;
 const HALTED_MAX: usize = 1 << 16;
@@ -58,63 +63,11 @@ pub(crate) struct Listener {
     /// `None` for a space that was denied.
     channels: Vec<Option<Subscription>>,
     fetches: VecDeque<Fetch>,
+    followed: usize,
+    /// The space that is being listed, and the last id that was looked at.
+    listing: Option<(SpaceKey, Option<[u8; 16]>)>,
     /// Documents whose entries are skipped until one restarts them.
     halted: HashSet<(Channel, DocId)>,
-}
-
-#[derive(Debug)]
-struct Subscription {
-    name: Space,
-    feed: Feed,
-    /// The end of the log as the peer last heard it.
-    told: Pos,
-}
-
-#[derive(Debug)]
-struct Fetch {
-    channel: Channel,
-    id: DocId,
-    have: Clock,
-    after: Pos,
-}
-
-impl Subscription {
-    fn doc(&self, id: DocId) -> DocRef {
-        DocRef::new(self.name.clone(), id)
-    }
-
-    fn tell_end(&mut self, ledger: &mut Ledger, out: &mut FrameWriter) -> Result<Pos> {
-        let (channel, end) = (self.feed.channel, ledger.store.end(self.feed.space)?);
-        if std::mem::replace(&mut self.told, end.pos) != end.pos {
-            out.push(&Message::End { channel, end });
-        }
-        Ok(end.pos)
-    }
-
-    /// Sends the next stretch of the log, and says whether more remains.
-    fn send_log(&mut self, ledger: &mut Ledger, out: &mut FrameWriter) -> Result<bool> {
-        let (end, feed) = (self.tell_end(ledger, out)?, &mut self.feed);
-        if feed.cursor.pos >= end {
-            return Ok(false);
-        }
-        let mut report = false;
-        for record in (ledger.store).records(feed.space, feed.cursor.pos, SCAN_RECORDS)? {
-            report |= record.edits > 0 || record.origin == Origin::LOCAL;
-            if let Some(outgoing) = feed.pass(ledger, &record)? {
-                out.push_sized(&Message::Entry(outgoing.entry), outgoing.size);
-            }
-            if out.has_plenty() {
-                break;
-            }
-        }
-        let (channel, pos) = (feed.channel, feed.cursor.pos);
-        out.push(&Message::Through {
-            channel,
-            pos,
-            report,
-        });
-        Ok(pos < end)
-    }
 }
 
 fn subscription(
@@ -142,6 +95,8 @@ impl Listener {
             peer,
             channels: Vec::new(),
             fetches: VecDeque::new(),
+            followed: 0,
+            listing: None,
             halted: HashSet::default(),
         }
     }
@@ -162,9 +117,18 @@ impl Listener {
                 space,
                 peer,
                 pulled,
-            } => self.subscribe(ledger, space, peer, pulled, out),
-            Message::Fetch { channel, id, have } => {
+                is_chosen,
+            } => self.subscribe(ledger, space, (peer, pulled), is_chosen, out),
+            Message::Follow { channel, ids } => self.follow(channel, &ids),
+            Message::List(space) => self.list(ledger, &space, out),
+            Message::Fetch {
+                channel,
+                id,
+                life,
+                have,
+            } => {
                 subscription(&mut self.channels, channel)?;
+                self.follow(channel, &[id])?;
                 let actors: usize = self.fetches.iter().map(|fetch| fetch.have.actors()).sum();
                 if self.fetches.len() == FETCHES_MAX || actors > FETCH_ACTORS_MAX {
                     return Err(WireError::TooLarge(FETCHES_MAX, "open fetches").into());
@@ -173,6 +137,7 @@ impl Listener {
                 self.fetches.push_back(Fetch {
                     channel,
                     id,
+                    life,
                     have,
                     after,
                 });
@@ -187,7 +152,10 @@ impl Listener {
                 if pos > feed.cursor.pos {
                     return Err(out_of_order("a report is ahead of what was sent"));
                 }
-                Ok(ledger.record_report(feed.space, pos, &except)?)
+                let except = HashSet::from_iter(except);
+                let lacks =
+                    |row: &DocumentRow| except.contains(&DocId(row.id)) || !feed.offers(row);
+                Ok(ledger.record_report(feed.space, pos, lacks)?)
             }
             Message::Request {
                 lane,
@@ -206,8 +174,8 @@ impl Listener {
         &mut self,
         ledger: &mut Ledger,
         name: Space,
-        mark: Mark,
-        pulled: Cursor,
+        (mark, pulled): (Mark, Cursor),
+        is_chosen: bool,
         out: &mut FrameWriter,
     ) -> Result<(), Fault> {
         if self.channels.len() == SPACES_MAX {
@@ -235,12 +203,65 @@ impl Listener {
             Cursor::healing(end.pos)
         };
         let (peer, limit) = (self.source.origin, self.peer.change_bytes_max);
+        let mut feed = Feed::new((channel, space), cursor, peer, limit);
+        feed.chosen = is_chosen.then(HashSet::default);
         self.channels.push(Some(Subscription {
             name,
-            feed: Feed::new((channel, space), cursor, peer, limit),
-            told: end.pos,
+            feed,
+            is_choosing: is_chosen,
+            told: (end.pos, cursor.pos),
         }));
         Ok(())
+    }
+
+    /// The peer cannot know yet whether the space is served, so it is no fault if it is not.
+    fn follow(&mut self, channel: Channel, ids: &[DocId]) -> Result<(), Fault> {
+        if let Ok(open) = subscription(&mut self.channels, channel)
+            && let Some(chosen) = &mut open.feed.chosen
+        {
+            self.followed += ids.iter().filter(|id| chosen.insert(**id)).count();
+            open.is_choosing &= !ids.is_empty();
+        }
+        match self.followed {
+            ..=FOLLOWED_MAX => Ok(()),
+            _ => Err(WireError::TooLarge(FOLLOWED_MAX, "chosen documents").into()),
+        }
+    }
+
+    fn list(&mut self, ledger: &Ledger, name: &Space, out: &mut FrameWriter) -> Result<(), Fault> {
+        let is_served = is_served(self.spaces.as_deref(), name);
+        match ledger.store.space(name.as_str())?.filter(|_| is_served) {
+            _ if self.listing.is_some() => return Err(out_of_order("a listing is under way")),
+            Some(space) => self.listing = Some((space, None)),
+            None => out.push(&Message::Listed(is_served.then(Vec::new))),
+        }
+        Ok(())
+    }
+
+    fn send_listing(&mut self, ledger: &Ledger, out: &mut FrameWriter) -> Result<()> {
+        if let Some((space, after)) = self.listing.take() {
+            let rows = ledger.store.documents_after(space, after, LIST_PAGE)?;
+            self.listing = rows.last().map(|last| (space, Some(last.id)));
+            let present = rows.into_iter().filter(DocumentRow::is_present);
+            let page: Vec<_> = present.map(|row| (DocId(row.id), row.name)).collect();
+            if !page.is_empty() || self.listing.is_none() {
+                out.push(&Message::Listed(Some(page)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn doc_at(&self, channel: Channel, id: DocId) -> Option<DocRef> {
+        Some(self.channels.get(usize::from(channel))?.as_ref()?.doc(id))
+    }
+
+    pub(crate) fn channel_of(&self, doc: &DocRef) -> Option<Channel> {
+        let open = self
+            .channels
+            .iter()
+            .flatten()
+            .find(|open| open.name == *doc.space());
+        open.map(|open| open.feed.channel)
     }
 
     fn receive(
@@ -258,8 +279,8 @@ impl Listener {
             true => Outcome::Skipped,
             false => ledger.admit(&subscription.doc(entry.id), entry, &self.source)?,
         };
-        if outcome != Outcome::Stored && self.halted.insert(lane) && self.halted.len() > HALTED_MAX
-        {
+        let halts = !matches!(outcome, Outcome::Stored | Outcome::Superseded(_));
+        if halts && self.halted.insert(lane) && self.halted.len() > HALTED_MAX {
             return Err(WireError::TooLarge(HALTED_MAX, "halted documents").into());
         }
         // The peer must know which log holds the entry before it lets go of it.
@@ -301,22 +322,14 @@ impl Listener {
                 return Ok(true);
             }
             let open = subscription(&mut self.channels, fetch.channel)?;
-            open.tell_end(ledger, out)?;
-            let next = match open.feed.find(ledger, &open.doc(fetch.id))? {
-                Some(doc) => (open.feed).first_beyond(ledger, doc, fetch.after, &fetch.have)?,
-                None => None,
-            };
-            if let Some(record) = next {
-                let mut outgoing = open.feed.entry(ledger, &record, false)?;
-                (outgoing.entry.restart, fetch.after) = (true, outgoing.through);
-                out.push_sized(&Message::Entry(outgoing.entry), outgoing.size);
-            } else {
+            if !open.send_fetched(ledger, fetch, out)? {
                 let (channel, id) = (fetch.channel, fetch.id);
                 out.push(&Message::Fetched { channel, id });
                 self.fetches.pop_front();
             }
         }
-        let mut more = false;
+        self.send_listing(ledger, out)?;
+        let mut more = self.listing.is_some();
         for open in self.channels.iter_mut().flatten() {
             more |= out.has_plenty() || open.send_log(ledger, out)?;
         }

@@ -23,7 +23,7 @@ use crate::{
 const FETCHES_MAX: usize = 256;
 
 /// A report with more exceptions than this waits until there are fewer.
-const EXCEPTIONS_MAX: usize = 4096;
+const EXCEPTIONS_MAX: usize = 1 << 16;
 
 /// How long to wait for work on a document, should word of its end get lost.
 pub(super) const BUSY_WAIT: Duration = Duration::from_secs(5);
@@ -115,10 +115,14 @@ impl Pull {
             _ => {}
         }
 
+        if !is_fetched && ledger.life(&doc)?.1 {
+            // The app has forgotten it.
+            return Ok(());
+        }
         let is_unavailable = matches!(entry.content, Content::Unavailable(_));
         let outcome = ledger.admit(&doc, entry, &self.source)?;
         let is_new = !self.wants.contains_key(&slot);
-        if outcome == Outcome::Stored {
+        if matches!(outcome, Outcome::Stored | Outcome::Superseded(_)) {
             // Whatever was wrong with the document may have been put right.
             if !is_new && !is_fetched {
                 self.resume(slot.0, slot.1);
@@ -216,15 +220,31 @@ impl Pull {
                     Err(StoreError::Damaged) => Clock::default(),
                     other => other?,
                 };
+                let (life, _) = ledger.life(&stream.doc(id))?;
                 want.fetching = true;
                 self.fetching += 1;
-                out.push(&Message::Fetch { channel, id, have });
+                out.push(&Message::Fetch {
+                    channel,
+                    id,
+                    life,
+                    have,
+                });
             }
         }
         for channel in self.unreported.clone() {
-            let except: Vec<_> = self.of_channel(channel).take(EXCEPTIONS_MAX).collect();
+            let stream = &streams[usize::from(channel)];
+            let forgotten = ledger
+                .store
+                .forgotten(stream.feed.space)?
+                .into_iter()
+                .map(DocId);
+            let except: Vec<_> = self
+                .of_channel(channel)
+                .chain(forgotten)
+                .take(EXCEPTIONS_MAX)
+                .collect();
             if except.len() < EXCEPTIONS_MAX {
-                let pos = streams[usize::from(channel)].link.pulled.pos;
+                let pos = stream.link.pulled.pos;
                 out.push(&Message::Report {
                     channel,
                     pos,

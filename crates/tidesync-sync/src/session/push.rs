@@ -261,7 +261,7 @@ impl Push {
         ledger: &mut Ledger,
         streams: &mut [Stream],
         key: Uuid,
-        outcome: Outcome,
+        mut outcome: Outcome,
     ) -> Result<(), Fault> {
         if self.in_flight.front().is_none_or(|sent| sent.key != key) {
             return Err(out_of_order("an answer is not for the oldest entry"));
@@ -276,6 +276,10 @@ impl Push {
             _ => drop(self.entries_in_flight.remove(&sent.doc)),
         }
         let stream = &mut streams[usize::from(sent.channel)];
+        if let Outcome::Superseded(life) = outcome {
+            ledger.learn_deletion(&ledger.doc_ref(sent.doc)?, life, stream.feed.peer)?;
+            outcome = Outcome::Stored;
+        }
         if sent.by_feed {
             stream.unanswered.pop_front();
             if outcome == Outcome::Stored {

@@ -19,7 +19,7 @@ use crate::ledger::{Ledger, Summary, is_small};
 /// when it is not.
 const SHORT_QUIET: Duration = Duration::from_millis(500);
 const LONG_QUIET: Duration = Duration::from_secs(60);
-const SHRINK_QUIET: Duration = Duration::from_secs(5);
+pub(super) const SHRINK_QUIET: Duration = Duration::from_secs(5);
 
 /// Applying a change costs about four times what loading it does. So a tail of a fifth of the
 /// snapshot doubles the time to open, and one of a fiftieth starts to show.
@@ -42,7 +42,7 @@ impl Ledger {
         let (now, least) = (self.now, self.settings.compact_work_min);
         let is_open = self.open.contains_key(doc);
         let index = self.indexes.get(&self.store, doc)?;
-        let Some(index) = index.filter(|index| !index.damaged) else {
+        let Some(index) = index.filter(|index| !index.damaged && index.clock.actors() > 0) else {
             return Ok(());
         };
         let upkeep = &mut self.upkeep;

@@ -14,7 +14,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 pub use job::{Done, Job};
 use job::{Product, Work};
 use lru::LruCache;
@@ -89,6 +89,8 @@ pub(crate) struct Upkeep {
     order: VecDeque<DocRef>,
     queued_bytes: usize,
     running: HashMap<DocRef, Running>,
+    /// Running jobs whose documents have been emptied meanwhile.
+    void: HashSet<DocRef>,
     waiting: HashMap<DocRef, BTreeSet<ConnId>>,
     /// Why a snapshot was not stored, for when its sender offers it again.
     verdicts: LruCache<Uuid, Outcome>,
@@ -109,6 +111,7 @@ impl Default for Upkeep {
             order: VecDeque::new(),
             queued_bytes: 0,
             running: HashMap::default(),
+            void: HashSet::default(),
             waiting: HashMap::default(),
             verdicts: LruCache::new(VERDICTS_MAX),
             compactions: Timers::default(),
@@ -133,6 +136,20 @@ impl Upkeep {
         self.needs.insert(doc.clone(), need);
     }
 
+    /// Drops the work on a document that has been emptied, and has its room given back.
+    pub(crate) fn cancel(&mut self, doc: &DocRef, key: DocKey, now: Duration) {
+        // Those who wait for the need are told when this one, which does nothing, is done.
+        if let Some(need) = self.needs.get_mut(doc) {
+            self.queued_bytes -= std::mem::replace(need, Need::Fold).bytes();
+        }
+        if self.running.contains_key(doc) {
+            self.void.insert(doc.clone());
+        }
+        self.compactions.cancel(key);
+        self.checks.cancel(key);
+        self.shrink_at = Some(now + compaction::SHRINK_QUIET);
+    }
+
     /// While this holds, nothing may be added to the document.
     pub(crate) fn is_rebuilding(&self, doc: &DocRef) -> bool {
         self.running.get(doc) == Some(&Running::Rebuilding)
@@ -151,6 +168,16 @@ impl Upkeep {
 
     pub(crate) fn take_verdict(&mut self, key: Uuid) -> Option<Outcome> {
         self.verdicts.pop(&key)
+    }
+
+    /// A job's result, or nothing if its document has been emptied since it began.
+    pub(crate) fn unless_void(&mut self, Done { doc, product }: Done) -> Done {
+        let product = if self.void.remove(&doc) {
+            Product::Nothing
+        } else {
+            product
+        };
+        Done { doc, product }
     }
 
     /// Ends a document's job, and gives the connections that waited for it.

@@ -1,14 +1,14 @@
 //! Writes a document anew without some of its changes: invalid ones, or ones the app discards.
 //! The new records go to the end of the log, so every peer is offered the whole of it again.
 
-use tidesync_doc::{Batch, DocRef, Rebuilt, Removal, Space, genesis};
+use tidesync_doc::{Batch, DocRef, Rebuilt, Removal, Space, genesis_of};
 use tidesync_queue::{
-    DocKey, Lane, LaneState, Letter, Origin, Pos, RemoteKey, Result, SpaceKey, StoreError, Want,
+    DocKey, Lane, LaneState, Letter, Origin, Pos, RemoteKey, Result, SpaceKey, StoreError,
 };
 
 use super::job::{Discarded, Work};
 use crate::{
-    Fate,
+    Fate, Stored,
     ledger::{Ledger, fingerprint},
     wire::Suspect,
 };
@@ -44,11 +44,11 @@ impl Ledger {
     /// as pending until all of it is delivered.
     fn rewrite(&mut self, doc: &DocRef, kept: &[Batch], settled: u64, through: u64) -> Result<Pos> {
         let index = self.existing_index(doc)?;
-        let (space, key) = (index.space, index.key);
+        let (space, key, life) = (index.space, index.key, index.life);
         self.store.clear_document(space, key)?;
         self.indexes.forget(doc);
         self.existing_index(doc)?.edits_through = settled;
-        let blank = genesis(doc);
+        let blank = genesis_of(doc, life.generation());
         let (last, earlier) = kept.split_last().unwrap_or((&blank, &[]));
         for batch in earlier {
             self.append_batch(doc, batch, Origin::MIXED, 0)?;
@@ -99,8 +99,8 @@ impl Ledger {
                 attempts: 0,
                 reason: LOST.into(),
             };
-            let chunks: Vec<_> = rebuilt.removed.iter().map(Batch::chunks).collect();
-            self.store.add_letter(&letter, Some(&chunks.concat()))?;
+            let data = Stored::of_batches(&rebuilt.removed).encode();
+            self.store.add_letter(&letter, Some(&data))?;
             self.abandon(key, None, settled + 1..=edits, Fate::Refused(LOST.into()));
         }
         self.rewrite(doc, &rebuilt.kept, settled, edits)?;
@@ -146,14 +146,8 @@ impl Ledger {
     /// the replica that it came from. So remotes are asked for the document, and peers that dial
     /// in are made to heal.
     fn reclaim(&mut self, space: SpaceKey, doc: &DocRef) -> Result<()> {
-        for remote in self.store.remotes_of(space)? {
-            let want = Want {
-                id: doc.id().0,
-                reason: None,
-            };
-            self.store.put_want(remote, space, &want, false)?;
-        }
-        self.turn.reclaimed.push((space, doc.clone()));
+        self.want(doc, space, self.store.remotes_of(space)?)?;
+        self.turn.reclaimed.push(space);
         self.store.void_marks(space, self.random.u64(..))
     }
 
@@ -172,6 +166,7 @@ impl Ledger {
         let delivered = self.store.delivered_edits(remote, space, key)?;
         self.abandon(key, Some(remote), delivered + 1..=edits, Fate::Discarded);
         self.store.remove_letter(&letter)?;
+        let undoes_deletion = self.owes_deletion(remote, space, key)?;
 
         let end = if let Some(rebuilt) = rebuilt {
             let copy = discarded_copy(letter.key, doc);
@@ -185,6 +180,10 @@ impl Ledger {
         } else {
             self.store.last_record(key)?.map_or(0, |last| last.pos)
         };
+        if undoes_deletion {
+            self.undelete(doc, (space, key))?;
+            return self.reclaim(space, doc);
+        }
         let state = if some_stay {
             LaneState::Withheld
         } else {

@@ -13,6 +13,7 @@ impl Entry {
         Self {
             channel: 0,
             id: doc.id(),
+            life: Default::default(),
             key,
             restart: false,
             suspects: Vec::new(),

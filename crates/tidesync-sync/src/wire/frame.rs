@@ -111,6 +111,11 @@ impl FrameWriter {
         self.unpacked_bytes += unpacked_bytes;
     }
 
+    /// How many bytes have gathered.
+    pub(crate) fn len(&self) -> u64 {
+        (self.full.iter().map(Bytes::len).sum::<usize>() + self.bytes.len()) as u64
+    }
+
     /// Whether a frame's worth has gathered.
     pub fn has_plenty(&self) -> bool {
         !self.full.is_empty()

@@ -3,10 +3,13 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tidesync_doc::{Actor, Batch, Clock, DocId, Hash, Snapshot, Space};
-use tidesync_queue::{Cursor, Mark, Pos};
+use tidesync_queue::{Cursor, Life, Mark, Pos};
 use uuid::Uuid;
 
-use crate::operations::{Payload, Request};
+use crate::{
+    operations::{Payload, Request},
+    presence::Notice,
+};
 
 /// A space on one connection: the number of `Subscribe` messages before its own.
 pub type Channel = u16;
@@ -21,16 +24,19 @@ pub enum Message {
     /// Either way: something of one document.
     Entry(Entry),
 
-    /// To the listener: sync `space` from `pulled`, if the listener still knows `peer`.
+    /// To the listener: sync `space` from `pulled`, if the listener still knows `peer`. If it
+    /// `is_chosen`, send only the documents that are followed or fetched.
     Subscribe {
         space: Space,
         peer: Mark,
         pulled: Cursor,
+        is_chosen: bool,
     },
     /// To the listener: send what `have` lacks of one document, ahead of all else.
     Fetch {
         channel: Channel,
         id: DocId,
+        life: Life,
         have: Clock,
     },
     /// To the listener: its log is stored up to `pos`, but for some documents.
@@ -77,6 +83,21 @@ pub enum Message {
         key: Uuid,
         verdict: Verdict,
     },
+
+    /// To the listener: these documents are followed. The log is not sent until one of these
+    /// messages names none.
+    Follow { channel: Channel, ids: Vec<DocId> },
+    /// To the listener: name the documents of a space.
+    List(Space),
+    /// To the dialler: the next of those documents. An empty page is the last, and with none at
+    /// all the space is not served.
+    Listed(Option<Vec<(DocId, Option<String>)>>),
+    /// Either way: what someone at a document says.
+    Presence {
+        channel: Channel,
+        id: DocId,
+        notice: Notice,
+    },
 }
 
 impl Message {
@@ -113,6 +134,8 @@ pub struct Entry {
     pub channel: Channel,
     /// The document.
     pub id: DocId,
+    /// Its life at the sender. An entry of a deleted one is its tombstone, whatever it holds.
+    pub life: Life,
     /// The same each time the entry is sent.
     pub key: Uuid,
     /// From a dialler: no earlier entry of the document is unanswered, so its lane starts again.
@@ -166,8 +189,8 @@ pub struct Suspect {
     pub seq: u64,
 }
 
-/// What became of an entry. After anything but `Stored`, the document's later entries are
-/// `Skipped` until one restarts it.
+/// What became of an entry. After anything but `Stored` or `Superseded`, the document's later
+/// entries are `Skipped` until one restarts it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     /// All of it is on disk, now or from before.
@@ -184,6 +207,8 @@ pub enum Outcome {
     Retry(String, Option<Duration>),
     /// It failed for good, with a reason.
     Refused(String),
+    /// The document has been deleted since, and has this life at the receiver.
+    Superseded(Life),
 }
 
 /// What became of an operation. After anything but `Ran`, the rest of its lane is `Skipped` until

@@ -47,6 +47,13 @@ impl World {
                 false => Fate::Pending,
             };
             match fate {
+                Fate::Refused(reason) if reason.contains("deleted") => {
+                    if self.losses == 0 && self.forgeries == 0 {
+                        self.check_is_in_a_letter(device, edit.id);
+                    }
+                }
+                Fate::Delivered
+                    if self.is_deleted(edit.id) || self.once_held.contains(&edit.id) => {}
                 Fate::Delivered if edit.losses == self.losses => {
                     let there = delivered.entry(edit.ticket.doc);
                     let there = there.or_insert_with(|| self.edits_at_receiver(device, &edit.doc));
@@ -85,13 +92,18 @@ impl World {
 
     pub(crate) fn check_nothing_is_lost(&self) {
         let found = self.edits_anywhere();
-        let lost: Vec<_> = self.saved.difference(&found).collect();
+        let lost: Vec<_> = self
+            .saved
+            .difference(&found)
+            .filter(|id| !self.is_deleted(**id))
+            .collect();
         assert!(lost.is_empty(), "saved edits are lost: {lost:?}");
     }
 
     pub(crate) fn check_convergence(&self) {
         self.check_nothing_is_lost();
         for doc in &self.docs {
+            self.check_lives(doc);
             let first = load(self.store(0), doc);
             let heads = first.view().unwrap().heads();
             self.check_each_edit_is_there_once_and_in_order(&first);

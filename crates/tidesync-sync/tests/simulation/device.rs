@@ -7,8 +7,8 @@ use std::{
 
 use fastrand::Rng;
 use rusqlite::{Connection, MAIN_DB, backup::Backup};
-use tidesync_doc::{Batch, DocRef, Document, Effort, genesis};
-use tidesync_queue::{DocKey, RetryPolicy, Store};
+use tidesync_doc::{Batch, DocRef, Document, Effort, genesis_of};
+use tidesync_queue::{DocKey, Life, RetryPolicy, Store};
 use tidesync_sync::{Job, Node, Settings, Ticket, operations::Call};
 use uuid::Uuid;
 
@@ -32,6 +32,7 @@ pub(crate) struct Device {
     /// How far this run's clock is ahead of the world's.
     pub(crate) skew: Duration,
     pub(crate) loaded: BTreeMap<u64, (DocRef, Document)>,
+    pub(crate) lives: BTreeMap<u64, Life>,
     pub(crate) jobs: Vec<Job>,
     pub(crate) unsaved: Vec<Edit>,
     pub(crate) undelivered: Vec<Edit>,
@@ -79,6 +80,7 @@ impl Device {
             node: Node::new(store, settings, now + skew),
             skew,
             loaded: BTreeMap::new(),
+            lives: BTreeMap::new(),
             jobs: Vec::new(),
             unsaved: Vec::new(),
             undelivered: Vec::new(),
@@ -140,6 +142,10 @@ impl Device {
             return Some(*generation);
         }
         let opened = self.node.open(doc).unwrap()?;
+        if opened.life.is_deleted() {
+            return self.node.recreate(doc).ok().and_then(|_| self.open(doc));
+        }
+        self.lives.insert(opened.generation, opened.life);
         let history = opened.stored.unwrap_or_default().unpack().unwrap();
         let mut document = Document::default();
         if document.load(&history, opened.actor).is_err() {
@@ -156,7 +162,7 @@ impl Device {
             return;
         };
         if document.view().unwrap().automerge().is_empty() {
-            let created = genesis(doc);
+            let created = genesis_of(doc, self.lives[&generation].generation());
             document.apply(&[&created], Effort::Full).unwrap();
             let _ = self.node.save(doc, generation, &created);
         }

@@ -40,7 +40,11 @@ impl World {
     fn go_wrong(&mut self, fault: u8, device: usize) {
         story::tell(format_args!("{device}: fault {fault}"));
         match fault {
-            84..=87 if !self.links.is_empty() => {
+            84 | 85 => {
+                self.remove(device);
+                self.end_turn(device);
+            }
+            86 | 87 if !self.links.is_empty() => {
                 let link = self.random.usize(..self.links.len());
                 let end = self.random.usize(..2);
                 self.detach(link, end);

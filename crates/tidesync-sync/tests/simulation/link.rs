@@ -16,6 +16,8 @@ pub(crate) struct Link {
     pub(crate) conn: ConnId,
     /// Nothing more can be sent. What was sent may still arrive, until its receiver finds out.
     pub(crate) is_cut: bool,
+    /// The dialler follows only some documents.
+    pub(crate) is_choosy: bool,
 }
 
 pub(crate) struct End {
@@ -41,6 +43,7 @@ impl Link {
             ends: [end(dialler), end(listener)],
             conn,
             is_cut: false,
+            is_choosy: false,
         }
     }
 

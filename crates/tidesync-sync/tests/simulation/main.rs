@@ -9,6 +9,7 @@ mod device;
 mod faults;
 mod link;
 mod operations;
+mod removal;
 mod story;
 mod world;
 

@@ -192,7 +192,7 @@ impl World {
         if let Some(edit) = operation
             .after_edit
             .as_ref()
-            .filter(|edit| edit.losses == self.losses)
+            .filter(|edit| edit.losses == self.losses && !self.is_deleted(edit.id))
         {
             let there = crate::checks::ids(&self.load(operation.to, &edit.doc));
             assert!(there.contains(&edit.id), "{operation:?} overtook its edit");

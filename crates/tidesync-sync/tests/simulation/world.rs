@@ -8,9 +8,10 @@ use std::{
 };
 
 use fastrand::Rng;
-use tidesync_doc::{DocRef, Space};
+use tidesync_doc::{DocId, DocRef, Space};
+use tidesync_queue::Life;
 use tidesync_sync::{
-    ConnId, Dial, Event, Listen, Review,
+    ConnId, Dial, Event, Existence, Listen, Review, Stored,
     wire::{Frame, handshake::Hello},
 };
 use uuid::Uuid;
@@ -39,6 +40,12 @@ pub(crate) struct World {
     pub(crate) saved: BTreeSet<i64>,
     /// The load of a document that made each edit. Ids rise with time.
     pub(crate) authors: BTreeMap<i64, u64>,
+    /// The document and the life of each edit.
+    pub(crate) lives: BTreeMap<i64, (DocId, Life)>,
+    /// Each document's latest deletion, whether or not that was committed.
+    pub(crate) deletions: BTreeMap<DocId, Life>,
+    /// The edits that a device had when it forgot their document.
+    pub(crate) once_held: BTreeSet<i64>,
     pub(crate) losses: u32,
     /// Where a dead letter was discarded.
     pub(crate) discards: BTreeSet<(usize, usize)>,
@@ -90,6 +97,9 @@ impl World {
             backups: BTreeMap::new(),
             saved: BTreeSet::new(),
             authors: BTreeMap::new(),
+            lives: BTreeMap::new(),
+            deletions: BTreeMap::new(),
+            once_held: BTreeSet::new(),
             losses: 0,
             discards: BTreeSet::new(),
             forgeries: 0,
@@ -197,7 +207,10 @@ impl World {
                 Event::Progress(doc) => drop(device.progressed.insert(doc)),
                 Event::Call(call) => device.calls.push(*call),
                 Event::Operation(key) => drop(device.settled.insert(key)),
-                Event::Arrived { .. } | Event::Verdict { .. } | Event::Trouble(_) => {}
+                Event::Arrived { .. }
+                | Event::Presence { .. }
+                | Event::Verdict { .. }
+                | Event::Trouble(_) => {}
             }
         }
     }
@@ -209,6 +222,8 @@ impl World {
                 let id = self.authors.len() as i64;
                 self.authors
                     .insert(id, device.node.store().epoch() ^ generation);
+                self.lives
+                    .insert(id, (self.docs[doc].id(), device.lives[&generation]));
                 device.edit(generation, id, self.losses);
             }
         }
@@ -245,9 +260,13 @@ impl World {
             remote: remote_name(to),
             spaces: spaces(),
             entries_max: u64::MAX,
+            chosen: self.choose(from),
             key_window: None,
         };
-        self.links.push(Link::new(conn, from, to));
+        self.links.push(Link {
+            is_choosy: !dial.chosen.is_empty(),
+            ..Link::new(conn, from, to)
+        });
         self.devices[to].node.accept(conn, listen, hello);
         self.devices[from].node.dial(conn, &dial, hello);
         self.commit(from);
@@ -289,7 +308,19 @@ impl World {
         story::tell(format_args!("the faults stop"));
         *self.whims.lock().unwrap() = None;
         self.devices.iter_mut().for_each(Device::mend);
+        // These links are made again, now for whole spaces.
+        self.links
+            .iter_mut()
+            .for_each(|link| link.is_cut |= link.is_choosy);
         self.settle();
+        for device in 0..self.devices.len() {
+            for doc in self.docs.clone() {
+                if Stored::existence(self.store(device), &doc) == Ok(Existence::Absent) {
+                    self.devices[device].node.ask(&doc);
+                }
+            }
+            self.settle();
+        }
         // What was discarded but held elsewhere is offered again only behind a new edit.
         for (device, doc) in self.discards.clone() {
             self.edit(device, doc, 1);
@@ -337,6 +368,13 @@ impl World {
                 device.run_job(0);
             }
             for letter in device.node.store().letters().unwrap() {
+                if letter.reason.contains("deleted") {
+                    // Receipts are checked against the letter first.
+                    if !device.node.store().is_writing() {
+                        device.node.discard(&letter).unwrap();
+                    }
+                    continue;
+                }
                 assert!(
                     device.node.retry(&letter).unwrap(),
                     "edits were lost: {letter:?}"
@@ -346,7 +384,11 @@ impl World {
         }
         let has_work = |device: &Device| {
             let dead = device.node.store().dead_operations().unwrap();
-            device.jobs.len() + device.calls.len() + dead.len() > 0
+            device.jobs.len()
+                + device.calls.len()
+                + dead.len()
+                + device.node.store().letters().unwrap().len()
+                > 0
         };
         self.devices.iter().any(has_work) || !self.links.iter().all(Link::is_quiet)
     }

@@ -28,6 +28,7 @@ use crate::{
     net::Outbound,
     open_doc::OpenDoc,
     operations::{Waits, within_limits},
+    presence::Member,
     receipt::{Awaited, Saving},
     remote::RemoteState,
 };
@@ -90,6 +91,8 @@ pub(crate) struct Engine {
     /// Receipts that came in this turn. They are first looked at after the commit.
     pub(crate) new_receipts: Vec<Awaited>,
     pub(crate) operations: Waits,
+    /// The app's presences, by name.
+    pub(crate) members: HashMap<String, Member>,
     /// HTTP requests that wait for their verdicts. One that was not taken gets `None`.
     pub(crate) submitted: HashMap<ConnId, oneshot::Sender<Option<Verdict>>>,
     operation_timeout: Duration,
@@ -138,6 +141,7 @@ impl Engine {
             receipts: HashMap::default(),
             new_receipts: Vec::new(),
             operations: Waits::default(),
+            members: HashMap::default(),
             submitted: HashMap::default(),
             operation_timeout: config.operation_timeout,
             edits: Vec::new(),
@@ -339,6 +343,11 @@ impl Engine {
                 }
                 Event::Run(job) => self.spawn(*job),
                 Event::Operation(key) => self.operations.check(key, &self.node),
+                Event::Presence { member, notice } => {
+                    if let Some(member) = self.members.get(&member) {
+                        member.hear(notice);
+                    }
+                }
                 Event::Call(call) => self.call(*call),
                 Event::Verdict { conn, verdict } => {
                     let _ = (self.submitted.remove(&conn)).map(|answer| answer.send(Some(verdict)));

@@ -1,12 +1,14 @@
 //! What a remote is: where it is, what it is called, and what is synced with it.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use tidesync_doc::Space;
+use tidesync_doc::{DocId, DocRef, Space};
 use tidesync_sync::DEFAULT_REMOTE;
-use tokio_tungstenite::tungstenite::http::Uri;
 
-use super::executor::{AnyExecutor, Executor};
+use super::{
+    endpoint::Endpoint,
+    executor::{AnyExecutor, Executor},
+};
 use crate::{Error, Result};
 
 /// A remote: where it is, what it is called, and which spaces are synced with it.
@@ -19,6 +21,8 @@ pub struct Dial {
     way: Result<Way>,
     name: String,
     spaces: Option<Vec<String>>,
+    on_demand: Vec<String>,
+    documents: Vec<String>,
 }
 
 impl Dial {
@@ -34,8 +38,13 @@ impl Dial {
     }
 
     fn by(way: Result<Way>) -> Self {
-        let (name, spaces) = (DEFAULT_REMOTE.into(), None);
-        Self { way, name, spaces }
+        Self {
+            way,
+            name: DEFAULT_REMOTE.into(),
+            spaces: None,
+            on_demand: Vec::new(),
+            documents: Vec::new(),
+        }
     }
 
     /// Gives the remote another name. Progress is kept for each name.
@@ -52,6 +61,25 @@ impl Dial {
         self
     }
 
+    /// Syncs these spaces in place of `default`, but pulls only the documents that this replica
+    /// holds. [Finding](crate::Replica::find) or opening one adds it, and
+    /// [forgetting](crate::Replica::forget) one drops it.
+    #[must_use]
+    pub fn on_demand(mut self, spaces: impl IntoIterator<Item = impl fmt::Display>) -> Self {
+        self.on_demand
+            .extend(spaces.into_iter().map(|space| space.to_string()));
+        self
+    }
+
+    /// Fetches these documents, now or once they exist, and syncs their spaces
+    /// [on demand](Self::on_demand).
+    #[must_use]
+    pub fn documents(mut self, documents: impl IntoIterator<Item = impl fmt::Display>) -> Self {
+        self.documents
+            .extend(documents.into_iter().map(|doc| doc.to_string()));
+        self
+    }
+
     /// Says what [`Replica::connect`](crate::Replica::connect) would find wrong with this, or else
     /// which spaces it would sync.
     pub fn validate(&self) -> Result<Vec<Space>> {
@@ -59,20 +87,40 @@ impl Dial {
     }
 
     pub(crate) fn check(self) -> Result<Target> {
-        let Self { way, name, spaces } = self;
-        let way = way?;
+        let (way, name) = (self.way?, self.name);
         // A remote's name follows the rules of a space's.
         name.parse::<Space>()?;
-        let spaces = match (&way, spaces) {
-            (Way::Socket(_), Some(spaces)) => super::parse_spaces(&spaces)?,
-            (Way::Socket(_), None) => vec![Space::default()],
-            (Way::Executor(_), None) => Vec::new(),
-            (Way::Executor(_), Some(_)) => {
+        let mut chosen = BTreeMap::<Space, Vec<_>>::new();
+        for space in self.on_demand {
+            chosen.entry(space.parse()?).or_default();
+        }
+        for doc in self.documents {
+            let doc: DocRef = doc.parse()?;
+            chosen
+                .entry(doc.space().clone())
+                .or_default()
+                .push(doc.id());
+        }
+        let spaces = match (&way, self.spaces, chosen.is_empty()) {
+            (Way::Socket(_), None, true) => vec![Space::default()],
+            (Way::Socket(_), whole, _) => {
+                let mut names = whole.unwrap_or_default();
+                chosen.retain(|space, _| !names.iter().any(|name| name == space.as_str()));
+                names.extend(chosen.keys().map(Space::to_string));
+                super::parse_spaces(&names)?
+            }
+            (Way::Executor(_), None, true) => Vec::new(),
+            (Way::Executor(_), ..) => {
                 let cause = "this remote takes only operations: documents need a ws:// URL";
                 return Err(Error::Address(cause.into()));
             }
         };
-        Ok(Target { way, name, spaces })
+        Ok(Target {
+            way,
+            name,
+            spaces,
+            chosen,
+        })
     }
 }
 
@@ -98,18 +146,13 @@ pub(crate) struct Target {
     pub(super) way: Way,
     pub(crate) name: String,
     pub(super) spaces: Vec<Space>,
+    pub(super) chosen: BTreeMap<Space, Vec<DocId>>,
 }
 
 #[derive(Clone)]
 pub(super) enum Way {
     Socket(Endpoint),
     Executor(AnyExecutor),
-}
-
-#[derive(Clone)]
-pub(super) struct Endpoint {
-    pub(super) url: String,
-    pub(super) address: String,
 }
 
 impl Way {
@@ -129,19 +172,6 @@ impl Way {
             (Some("http" | "https"), _) => refuse("a REST back end needs the cargo feature `http`"),
             _ => refuse("a remote's URL looks like ws://host:port"),
         }
-    }
-}
-
-impl Endpoint {
-    fn parse(text: &str) -> Option<Self> {
-        let url: Uri = text.parse().ok()?;
-        let host = url.host().filter(|host| !host.is_empty())?;
-        // `Uri` reads a port that is no 16-bit number as no port at all.
-        let has_no_port = url.authority()?.as_str().ends_with(host);
-        let address = format!("{host}:{}", url.port_u16().or(has_no_port.then_some(80))?);
-        let path = url.path_and_query().map_or("/", |path| path.as_str());
-        let url = format!("ws://{address}/{}", path.trim_start_matches('/'));
-        Some(Self { url, address })
     }
 }
 

@@ -2,26 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::SinkExt;
+use tidesync_doc::DocRef;
 use tidesync_sync::{
     ConnId,
-    wire::{
-        handshake::{self, Hello, Protocol},
-        printable,
-    },
+    wire::handshake::{Hello, Protocol},
 };
 use tokio::{
-    net::TcpStream,
     sync::{mpsc, watch},
-    time::{sleep, timeout},
+    time::sleep,
 };
-use tokio_tungstenite::tungstenite::Message;
-use uuid::Uuid;
 
 use super::{
     Context, Controls, Ending, Outbound, Task,
-    dial::{Endpoint, Target, Way},
-    socket::{self, Attached, Socket},
+    dial::{Target, Way},
+    endpoint::Endpoint,
+    socket::{self, Attached},
 };
 use crate::{Connection, Result, engine::Engine, remote::RemoteState};
 
@@ -174,13 +169,10 @@ impl Dialler {
     }
 
     async fn over_socket(&self, endpoint: &Endpoint) -> String {
-        let address = &endpoint.address;
-        let (mut socket, peer) =
-            match timeout(self.context.config.handshake_timeout, self.open(endpoint)).await {
-                Ok(Ok(opened)) => opened,
-                Ok(Err(cause)) => return format!("cannot connect to {address}: {cause}"),
-                Err(_) => return format!("cannot connect to {address}: no answer in time"),
-            };
+        let (mut socket, peer) = match endpoint.open(&self.context.config).await {
+            Ok(opened) => opened,
+            Err(reason) => return reason,
+        };
         let is_stock = matches!(peer, Protocol::Stock(_));
         let (attached, outbound) = self.attach(peer, None);
         let reason = socket::run(&self.context, attached.1, &mut socket, is_stock, outbound).await;
@@ -188,27 +180,6 @@ impl Dialler {
         let farewell = reason.clone();
         tokio::spawn(async move { socket::goodbye(socket, None, &farewell).await });
         reason
-    }
-
-    async fn open(&self, endpoint: &Endpoint) -> Result<(Socket, Protocol), String> {
-        fn cause(error: impl ToString) -> String {
-            printable(&error.to_string())
-        }
-        let stream = TcpStream::connect(&endpoint.address).await.map_err(cause)?;
-        stream.set_nodelay(true).map_err(cause)?;
-        let upgrade = tokio_tungstenite::client_async_with_config(
-            &endpoint.url,
-            socket::transport(stream),
-            Some(socket::config()),
-        );
-        let (mut socket, _) = upgrade.await.map_err(cause)?;
-        let hello = Hello::new(self.context.config.change_bytes_max);
-        let peer_id = Uuid::new_v4().simple().to_string();
-        let join = handshake::join(&peer_id, hello);
-        socket.send(Message::binary(join)).await.map_err(cause)?;
-        let answer = socket::greeting(&mut socket).await?;
-        let peer = handshake::read_answer(&answer, &peer_id).map_err(cause)?;
-        Ok((socket, peer))
     }
 
     /// Starts a session, and gives what the store's thread has for it.
@@ -219,7 +190,11 @@ impl Dialler {
     ) -> (Attached<'_>, mpsc::UnboundedReceiver<Outbound>) {
         let (conn, (sender, outbound)) =
             (ConnId(self.context.next_id()), mpsc::unbounded_channel());
-        let (remote, task) = (self.target.name.clone(), self.task);
+        let (remote, task, chosen) = (
+            self.target.name.clone(),
+            self.task,
+            self.target.chosen.clone(),
+        );
         self.context.engine.tell(move |engine| {
             if let Some(state) = engine.remotes.get_mut(&remote).filter(|s| s.task == task) {
                 (state.connection, state.conn) = (Connection::Online, Some(conn));
@@ -228,11 +203,18 @@ impl Dialler {
                     spaces: state.spaces.clone(),
                     entries_max: state.entries_left,
                     key_window,
+                    chosen,
                 };
                 engine.sockets.insert(conn, sender);
                 match peer {
                     Protocol::Tidesync(hello) => engine.node.dial(conn, &dial, hello),
-                    Protocol::Stock(route) => engine.node.dial_stock(conn, &dial, route),
+                    Protocol::Stock(route) => {
+                        for (space, ids) in &dial.chosen {
+                            ids.iter()
+                                .for_each(|id| engine.node.seek(&DocRef::new(space.clone(), *id)));
+                        }
+                        engine.node.dial_stock(conn, &dial, route);
+                    }
                 }
             }
         });

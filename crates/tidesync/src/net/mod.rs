@@ -3,7 +3,9 @@
 mod cutter;
 mod dial;
 mod dialler;
+mod endpoint;
 mod executor;
+mod list;
 #[cfg(feature = "listen")]
 mod listen;
 #[cfg(feature = "listen")]

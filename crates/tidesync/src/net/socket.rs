@@ -80,7 +80,7 @@ impl Drop for Attached<'_> {
 }
 
 /// The next binary message, or `None` for a ping or pong.
-async fn next_message(
+pub(super) async fn next_message(
     stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
 ) -> Result<Option<Bytes>, String> {
     match stream.next().await {

@@ -23,7 +23,9 @@ impl Push {
         lane: &mut Lane,
     ) -> Result<()> {
         match outcome {
-            Outcome::Stored => *lane = Lane::new(lane.space, lane.doc, sent.through),
+            Outcome::Stored | Outcome::Superseded(_) => {
+                *lane = Lane::new(lane.space, lane.doc, sent.through)
+            }
             Outcome::Skipped => {}
             Outcome::Busy => wait(lane, ledger.now, BUSY_WAIT),
             Outcome::Missing(have) => self.rewind(ledger, stream, sent, &have, lane)?,

@@ -1,0 +1,336 @@
+//! Who is at a document, and what they say there. None of it is stored.
+//!
+//! Notices flood along connections, and each member's count stops them at a loop. A member leaves
+//! when the connection that it was last heard by ends. Heartbeats mend whatever else goes wrong.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
+use tidesync_doc::DocRef;
+
+use crate::ConnId;
+
+/// The largest state or message.
+pub const SIGNAL_BYTES_MAX: usize = 16 << 10;
+pub(crate) const NAME_BYTES_MAX: usize = 255;
+
+const HEARTBEAT: Duration = Duration::from_secs(10);
+const SILENCE_MAX: Duration = Duration::from_secs(35);
+
+/// What the members heard by one connection may take. Further ones are ignored.
+const CONNECTION_BYTES_MAX: usize = 4 << 20;
+const MEMBER_OVERHEAD: usize = 512;
+
+/// What a member says. States and messages are JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Signal {
+    /// It is here, in this state. One with no state only listens.
+    State(Option<String>),
+    /// It says this once, to whoever is here now.
+    Message(String),
+    /// It has gone.
+    Left,
+}
+
+/// A signal on its way.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    /// The member's random name.
+    pub member: String,
+    /// It rises with each of the member's notices.
+    pub count: u64,
+    /// What it says.
+    pub signal: Signal,
+}
+
+impl Notice {
+    pub(crate) fn is_within_limits(&self) -> bool {
+        let text = match &self.signal {
+            Signal::State(Some(text)) | Signal::Message(text) => text.len(),
+            _ => 0,
+        };
+        text <= SIGNAL_BYTES_MAX && self.member.len() <= NAME_BYTES_MAX
+    }
+}
+
+/// Where a notice comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Speaker {
+    App,
+    /// A peer that dialled in. It hears of a document once it has spoken there.
+    Guest(ConnId),
+    /// A remote. It hears of every document in its spaces.
+    Remote(ConnId),
+}
+
+impl Speaker {
+    fn conn(self) -> Option<ConnId> {
+        match self {
+            Self::App => None,
+            Self::Guest(conn) | Self::Remote(conn) => Some(conn),
+        }
+    }
+}
+
+/// Where a notice goes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Hearer {
+    /// The app's member of this name.
+    App(String),
+    Guest(ConnId),
+    /// Every remote but the one that it came by.
+    Remotes {
+        except: Option<ConnId>,
+    },
+}
+
+#[derive(Debug)]
+struct Member {
+    count: u64,
+    state: Option<String>,
+    via: Speaker,
+    heard: Duration,
+}
+
+impl Member {
+    fn notice(&self, name: &str) -> Notice {
+        Notice {
+            member: name.to_owned(),
+            count: self.count,
+            signal: Signal::State(self.state.clone()),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        MEMBER_OVERHEAD + self.state.as_ref().map_or(0, String::len)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Room {
+    members: BTreeMap<String, Member>,
+    /// The guests that have spoken here, and when they last did.
+    guests: BTreeMap<ConnId, Duration>,
+}
+
+impl Room {
+    fn own(&self) -> impl Iterator<Item = (&String, &Member)> {
+        self.members
+            .iter()
+            .filter(|(_, member)| member.via == Speaker::App)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Rooms {
+    rooms: HashMap<DocRef, Room>,
+    /// The rooms in which each connection has spoken, and the bytes of its members.
+    conns: HashMap<ConnId, (HashSet<DocRef>, usize)>,
+    beat_at: Duration,
+    /// What is to be told.
+    pub(crate) out: Vec<(Hearer, DocRef, Notice)>,
+}
+
+impl Rooms {
+    /// Takes what one of the app's members says.
+    pub(crate) fn say(&mut self, doc: &DocRef, member: String, signal: Signal, now: Duration) {
+        let known = self
+            .rooms
+            .get(doc)
+            .and_then(|room| room.members.get(&member));
+        let count = known.map_or(0, |member| member.count) + 1;
+        self.hear(
+            Speaker::App,
+            doc,
+            Notice {
+                member,
+                count,
+                signal,
+            },
+            now,
+        );
+    }
+
+    pub(crate) fn hear(&mut self, from: Speaker, doc: &DocRef, notice: Notice, now: Duration) {
+        if notice.signal == Signal::Left {
+            self.remove(doc, |name, member| {
+                *name == notice.member && member.via == from
+            });
+            return self.tidy(doc, from.conn());
+        }
+        if !self.enter(from, doc, &notice.member, now) {
+            return;
+        }
+        let room = self.rooms.entry(doc.clone()).or_default();
+        let old = room.members.get(&notice.member);
+        let is_echo = |old: &Member| old.via == Speaker::App && from != Speaker::App;
+        if old.is_some_and(|old| old.count >= notice.count || is_echo(old)) {
+            return;
+        }
+        let state_before = old.and_then(|old| old.state.clone());
+        let (state, is_news) = match &notice.signal {
+            Signal::State(state) => (state.clone(), *state != state_before),
+            _ => (state_before, true),
+        };
+        let member = Member {
+            count: notice.count,
+            state,
+            via: from,
+            heard: now,
+        };
+        if let Some((_, bytes)) = from.conn().and_then(|conn| self.conns.get_mut(&conn)) {
+            *bytes += member.bytes();
+        }
+        if let Some(old) = room.members.insert(notice.member.clone(), member) {
+            self.refund(&old);
+        }
+        self.spread(from, doc, &notice, is_news);
+    }
+
+    /// Lets a speaker into a room, and tells a newcomer who is there. Says whether it is heard.
+    fn enter(&mut self, from: Speaker, doc: &DocRef, member: &str, now: Duration) -> bool {
+        let room = self.rooms.get(doc);
+        if matches!(from, Speaker::Remote(_)) && room.is_none() {
+            return false;
+        }
+        let is_new = room.is_none_or(|room| !room.members.contains_key(member));
+        if let Some(conn) = from.conn() {
+            let (docs, bytes) = self.conns.entry(conn).or_default();
+            // A member that is known may go on a little further, so that it does not flicker.
+            if *bytes > CONNECTION_BYTES_MAX * if is_new { 1 } else { 2 } {
+                return false;
+            }
+            docs.insert(doc.clone());
+        }
+        if self.rooms.is_empty() {
+            self.beat_at = now + HEARTBEAT;
+        }
+        let room = self.rooms.entry(doc.clone()).or_default();
+        let newcomer = match from {
+            Speaker::App if is_new => Hearer::App(member.to_owned()),
+            Speaker::Guest(conn) if room.guests.insert(conn, now).is_none() => Hearer::Guest(conn),
+            _ => return true,
+        };
+        let others = room.members.iter().filter(|(name, _)| *name != member);
+        (self.out).extend(
+            others.map(|(name, other)| (newcomer.clone(), doc.clone(), other.notice(name))),
+        );
+        true
+    }
+
+    fn spread(&mut self, from: Speaker, doc: &DocRef, notice: &Notice, is_news: bool) {
+        let Some(room) = self.rooms.get(doc) else {
+            return;
+        };
+        let except = from.conn();
+        let own = room
+            .own()
+            .filter(|(name, _)| is_news && **name != notice.member);
+        let guests = room.guests.keys().filter(|conn| Some(**conn) != except);
+        let hearers = (own.map(|(name, _)| Hearer::App(name.clone())))
+            .chain(guests.map(|conn| Hearer::Guest(*conn)))
+            .chain([Hearer::Remotes { except }]);
+        (self.out).extend(hearers.map(|hearer| (hearer, doc.clone(), notice.clone())));
+    }
+
+    fn refund(&mut self, member: &Member) {
+        if let Some((_, bytes)) = member.via.conn().and_then(|conn| self.conns.get_mut(&conn)) {
+            *bytes -= member.bytes();
+        }
+    }
+
+    fn remove(&mut self, doc: &DocRef, is_gone: impl Fn(&String, &Member) -> bool) {
+        let Some(room) = self.rooms.get_mut(doc) else {
+            return;
+        };
+        let gone: Vec<_> = room
+            .members
+            .extract_if(.., |name, member| is_gone(name, member))
+            .collect();
+        for (name, member) in gone {
+            self.refund(&member);
+            let notice = Notice {
+                signal: Signal::Left,
+                ..member.notice(&name)
+            };
+            self.spread(member.via, doc, &notice, true);
+        }
+    }
+
+    /// Shows out a connection that has no member left in a room, and closes a room in which no
+    /// one listens.
+    fn tidy(&mut self, doc: &DocRef, conn: Option<ConnId>) {
+        let Some(room) = self.rooms.get_mut(doc) else {
+            return;
+        };
+        if let Some(conn) =
+            conn.filter(|conn| room.members.values().all(|m| m.via.conn() != Some(*conn)))
+        {
+            room.guests.remove(&conn);
+            self.conns.get_mut(&conn).map(|(docs, _)| docs.remove(doc));
+        }
+        if room.guests.is_empty() && room.own().next().is_none() {
+            for member in self
+                .rooms
+                .remove(doc)
+                .unwrap_or_default()
+                .members
+                .into_values()
+            {
+                self.refund(&member);
+                member
+                    .via
+                    .conn()
+                    .and_then(|conn| self.conns.get_mut(&conn))
+                    .map(|(docs, _)| docs.remove(doc));
+            }
+        }
+    }
+
+    pub(crate) fn disconnect(&mut self, conn: ConnId) {
+        for doc in self.conns.remove(&conn).unwrap_or_default().0 {
+            self.rooms
+                .get_mut(&doc)
+                .map(|room| room.guests.remove(&conn));
+            self.remove(&doc, |_, member| member.via.conn() == Some(conn));
+            self.tidy(&doc, None);
+        }
+    }
+
+    /// Has the remotes told of everyone, since one of them has just connected.
+    pub(crate) fn greet_remote(&mut self, now: Duration) {
+        self.beat(now);
+        for (doc, room) in &self.rooms {
+            for (name, member) in room.members.iter().filter(|(_, m)| m.via != Speaker::App) {
+                let except = member.via.conn();
+                self.out
+                    .push((Hearer::Remotes { except }, doc.clone(), member.notice(name)));
+            }
+        }
+    }
+
+    /// Repeats the app's members, and removes those that have gone silent.
+    pub(crate) fn beat(&mut self, now: Duration) {
+        self.beat_at = now + HEARTBEAT;
+        let is_silent = |heard: Duration| now.saturating_sub(heard) > SILENCE_MAX;
+        for doc in self.rooms.keys().cloned().collect::<Vec<_>>() {
+            let Some(room) = self.rooms.get_mut(&doc) else {
+                continue;
+            };
+            room.guests.retain(|_, heard| !is_silent(*heard));
+            let own: Vec<_> = room
+                .own()
+                .map(|(name, member)| member.notice(name))
+                .collect();
+            own.into_iter()
+                .for_each(|own| self.say(&doc, own.member, own.signal, now));
+            self.remove(&doc, |_, member| is_silent(member.heard));
+            self.tidy(&doc, None);
+        }
+    }
+
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        (!self.rooms.is_empty()).then_some(self.beat_at)
+    }
+}
