@@ -90,6 +90,19 @@ pub(crate) enum Command {
         /// Only those of this space
         #[arg(long)]
         space: Option<Space>,
+        /// List what this ws:// URL has in the space, `default` unless named, and download nothing
+        #[arg(long, value_name = "URL")]
+        remote: Option<String>,
+    },
+    /// Delete a document here, and with the next sync everywhere
+    Rm {
+        /// The document
+        doc: DocRef,
+    },
+    /// Drop a document from this store alone, until it is asked for again
+    Forget {
+        /// The document
+        doc: DocRef,
     },
     /// See the outbox, and deal with dead letters
     #[command(subcommand)]
@@ -167,6 +180,9 @@ pub(crate) struct Sync {
     /// A space to sync, in place of `default`; may be repeated
     #[arg(long)]
     pub(crate) space: Vec<Space>,
+    /// Of its space, pull only this document and those in the store; may be repeated
+    #[arg(long)]
+    pub(crate) doc: Vec<DocRef>,
     /// How long to keep trying
     #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
     pub(crate) timeout: Duration,

@@ -32,7 +32,7 @@ pub(crate) async fn run(db: &Path, args: Edit) -> Result<ExitCode> {
         // The lines may be meant for a document that so far only the remote has.
         find_briefly(&replica, &args.doc).await?;
     }
-    let doc = replica.doc(&args.doc).await?;
+    let doc = replica.recreate(&args.doc).await?;
     // Writing nothing gives a receipt for the document's creation.
     let (made, latest) = watch::channel((0, doc.edit_pipelined(|_| Ok(())).await?));
     let bar = match io::stdin().is_terminal() {

@@ -4,12 +4,22 @@ use std::{path::Path, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tidesync::{Confirmation, Reader, Space};
+use tidesync::{Confirmation, Dial, Reader, Space};
 
 use crate::terminal;
 
 pub(crate) fn list(db: &Path, space: Option<&Space>) -> Result<ExitCode> {
     terminal::print_all(Reader::open(db)?.list(space)?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) async fn list_remote(url: String, space: Option<Space>) -> Result<ExitCode> {
+    terminal::print_all(
+        Dial::new(url)
+            .spaces([space.unwrap_or_default()])
+            .list()
+            .await?,
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 

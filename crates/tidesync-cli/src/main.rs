@@ -7,6 +7,7 @@ mod export;
 mod import;
 mod inspect;
 mod queue;
+mod remove;
 mod send;
 mod serve;
 mod stop;
@@ -63,7 +64,16 @@ fn run(Args { db, command, .. }: Args) -> Result<ExitCode> {
         Command::Log { doc, limit, json } => document::log(&db, &doc, limit, json),
         Command::Conflicts { doc, pointer } => document::conflicts(&db, &doc, &pointer),
         Command::Status { json } => inspect::status(&db, json),
-        Command::Ls { space } => inspect::list(&db, space.as_ref()),
+        Command::Ls {
+            space,
+            remote: None,
+        } => inspect::list(&db, space.as_ref()),
+        Command::Ls {
+            space,
+            remote: Some(url),
+        } => until_done(inspect::list_remote(url, space)),
+        Command::Rm { doc } => until_done(remove::delete(&db, &doc)),
+        Command::Forget { doc } => until_done(remove::forget(&db, &doc)),
         Command::Check => inspect::check(&db),
     }
 }

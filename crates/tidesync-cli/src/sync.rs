@@ -13,7 +13,7 @@ const NEEDS_ATTENTION: u8 = 3;
 
 pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
     let mut signal = stop::signal()?;
-    let dial = args.name.dial(&args.url, &args.space)?;
+    let dial = args.name.dial(&args.url, &args.space)?.documents(&args.doc);
     let spaces = dial.validate()?;
     let replica = Replica::open(db).await?;
 
@@ -47,7 +47,8 @@ pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
             if outcome == SyncOutcome::Done {
                 note_if_only_seen(&replica, &args.name.remote_name).await?;
             }
-            conclude(&replica, outcome, args.space.is_empty().then_some(&spaces)).await
+            let is_whole_store = args.space.is_empty() && args.doc.is_empty();
+            conclude(&replica, outcome, is_whole_store.then_some(&spaces)).await
         };
         tokio::select! {
             code = round => code?,

@@ -32,7 +32,9 @@ pub(crate) async fn find_briefly(replica: &Replica, doc: &DocRef) -> Result<Opti
     };
     match tokio::time::timeout(time, replica.find(doc)).await {
         Ok(Ok(doc)) => Ok(Some(doc)),
-        Ok(Err(Error::NotFound(_) | Error::CouldNotAsk { .. })) | Err(_) => Ok(None),
+        Ok(Err(Error::NotFound(_) | Error::Deleted(_) | Error::CouldNotAsk { .. })) | Err(_) => {
+            Ok(None)
+        }
         Ok(Err(error)) => Err(error.into()),
     }
 }
@@ -55,7 +57,10 @@ async fn print_values(replica: &Replica, args: &Watch) -> Result<()> {
     };
     let mut changes = doc.changes();
     loop {
-        print(serde_json::to_string(&doc.get(&args.pointer).await?)?)?;
+        print(match doc.get(&args.pointer).await {
+            Err(Error::Deleted(_)) => "null".into(),
+            value => serde_json::to_string(&value?)?,
+        })?;
         changes.next().await.ok_or(Error::Closed)?;
         // One read serves all the changes that have gathered.
         while let Some(Some(_)) = changes.next().now_or_never() {}

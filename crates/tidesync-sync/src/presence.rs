@@ -334,3 +334,57 @@ impl Rooms {
         (!self.rooms.is_empty()).then_some(self.beat_at)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn state(member: &str, bytes: usize) -> Notice {
+        let (member, signal) = (member.into(), Signal::State(Some("x".repeat(bytes))));
+        Notice {
+            member,
+            count: 1,
+            signal,
+        }
+    }
+
+    #[test]
+    fn a_silent_member_is_removed_though_its_connection_stays() {
+        let (mut rooms, doc) = (Rooms::default(), "x".parse().unwrap());
+        rooms.say(&doc, "own".into(), Signal::State(None), Duration::ZERO);
+        rooms.hear(
+            Speaker::Remote(ConnId(1)),
+            &doc,
+            state("far", 1),
+            Duration::ZERO,
+        );
+        let mut left_at = None;
+        while let Some(now) = rooms.timeout().filter(|_| left_at.is_none()) {
+            rooms.beat(now);
+            let is_gone = |(_, _, notice): (_, _, Notice)| notice.signal == Signal::Left;
+            left_at = rooms.out.drain(..).any(is_gone).then_some(now.as_secs());
+        }
+        assert_eq!(left_at, Some(40));
+        assert_eq!(Vec::from_iter(rooms.rooms[&doc].members.keys()), ["own"]);
+    }
+
+    #[test]
+    fn one_connection_holds_only_so_much_and_leaves_nothing_behind() {
+        let mut rooms = Rooms::default();
+        for number in 0..1000 {
+            let doc = number.to_string().parse().unwrap();
+            rooms.hear(
+                Speaker::Guest(ConnId(1)),
+                &doc,
+                state("m", SIGNAL_BYTES_MAX),
+                Duration::ZERO,
+            );
+        }
+        assert_eq!(
+            rooms.rooms.len(),
+            CONNECTION_BYTES_MAX / (SIGNAL_BYTES_MAX + MEMBER_OVERHEAD) + 1
+        );
+        rooms.disconnect(ConnId(1));
+        assert!(rooms.rooms.is_empty() && rooms.conns.is_empty());
+    }
+}

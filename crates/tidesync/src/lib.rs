@@ -83,3 +83,7 @@ struct Documents;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/conflicts.md")]
 struct Conflicts;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/operations.md")]
+struct Operations;
