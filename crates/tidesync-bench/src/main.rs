@@ -7,6 +7,7 @@ mod bench;
 mod driver;
 mod figures;
 mod limits;
+mod model;
 mod options;
 mod process;
 mod protocol;
@@ -44,11 +45,11 @@ use crate::{
 
 fn main() -> Result<()> {
     let options = Options::parse();
+    let stores = || options.stores.clone().map_or_else(output_folder, Ok);
+    let shrink = if options.tiny { 500 } else { 1 };
     match &options.child {
-        None if options.wide => {
-            let stores = options.stores.clone().map_or_else(output_folder, Ok)?;
-            wide::run(&stores, if options.tiny { 500 } else { 1 })
-        }
+        None if options.wide => wide::run(&stores()?, shrink),
+        None if options.model => model::run(&stores()?, shrink),
         None => benchmark(&options),
         Some(Child::Load { saved }) => limits::load(saved),
         Some(Child::Driver { system }) => match system.launch {

@@ -45,6 +45,9 @@ pub(crate) struct Options {
     /// In place of the rows, time tidesync alone on large and unusual inputs
     #[arg(long)]
     pub wide: bool,
+    /// In place of the rows, time typed updates and events on a long list
+    #[arg(long, conflicts_with = "wide")]
+    pub model: bool,
     /// Where to write the results [default: bench/results.json in cargo's target folder]
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,

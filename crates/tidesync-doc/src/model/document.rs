@@ -8,7 +8,7 @@ use super::{
     draft::Draft,
     editor::LastText,
     error::guarded,
-    patch::Patches,
+    journal::Journal,
     replay::{self, Replay},
     source::Source,
     undo::Steps,
@@ -47,7 +47,7 @@ pub struct Document {
     /// The last change of this load's actor.
     last_own: Option<ChangeHash>,
     now: Duration,
-    patches: Patches,
+    journal: Journal,
     removals: Mutex<Removals>,
     /// `None` until undo is asked for.
     steps: Option<Steps>,
@@ -91,7 +91,7 @@ impl Document {
             last_text: None,
             last_own: None,
             now: Duration::ZERO,
-            patches: Patches::default(),
+            journal: Journal::default(),
             removals: Mutex::default(),
             steps: None,
         }
@@ -111,7 +111,7 @@ impl Document {
 
     /// Replaces the content. The actor must be one that has never been used.
     pub fn load(&mut self, history: &History, actor: [u8; 16]) -> Result<(), Unsound> {
-        let patches = std::mem::take(&mut self.patches).fresh();
+        let journal = std::mem::take(&mut self.journal).fresh();
         (self.last_own, self.removals) = (None, Mutex::default());
         let tail: Vec<_> = history.tail.iter().collect();
         let load = |this: &mut Self| {
@@ -125,7 +125,7 @@ impl Document {
         if could_replay && !self.may_replay {
             loaded = load(self);
         }
-        self.patches = patches;
+        self.journal = journal;
         if let (Some(steps), Some(doc)) = (&mut self.steps, &self.doc)
             && !steps.fit(doc)
         {
@@ -153,12 +153,12 @@ impl Document {
 
     /// Turns the gathering of patches on or off. It costs time, so it is off at first.
     pub fn gather_patches(&mut self, on: bool) {
-        self.patches = Patches(on.then(|| self.take_patches()));
+        self.journal.set_wanted(on);
     }
 
     /// The patches gathered since the last call.
     pub fn take_patches(&mut self) -> Vec<Patch> {
-        self.patches.take()
+        self.journal.take()
     }
 
     /// Runs one edit, and gives its result and its changes: none if it wrote nothing new.
@@ -211,7 +211,7 @@ impl Document {
         let doc = self.doc.take().ok_or_else(lost)?;
         let time = self.now.as_secs() as i64;
         let mut editor = Editor {
-            draft: Draft::begin(doc, self.patches.fresh(), self.last_own, time),
+            draft: Draft::begin(doc, self.journal.fresh(), self.last_own, time),
             last_text: self.last_text.take(),
             is_typing: true,
             policies: Default::default(),
@@ -232,7 +232,7 @@ impl Document {
             return Err(DocError::TooLarge { size, limit });
         }
         (self.doc, self.last_text, self.last_own) = (Some(doc), editor.last_text, draft.last_own);
-        self.patches.append(draft.patches);
+        self.journal.append(draft.journal);
         Ok((result, draft.changes))
     }
 
@@ -271,8 +271,8 @@ impl Document {
         let mut changes = changes.into_iter().peekable();
         if self.may_replay && ops * REPLAY_COST <= size {
             while let Some(change) = changes.peek() {
-                match replay::replay(doc, change, self.patches.log()) {
-                    Replay::Proved(log) => self.patches.record(doc, *log),
+                match replay::replay(doc, change, self.journal.fresh()) {
+                    Replay::Proved(journal) => self.journal.append(journal),
                     Replay::Declined => break,
                     Replay::Diverged => {
                         self.may_replay = false;
@@ -288,9 +288,9 @@ impl Document {
         if effort == Effort::Light && size > LIGHT_DOCUMENT_MAX {
             return Ok(false);
         }
-        let mut log = self.patches.log();
+        let mut log = self.journal.log();
         apply_all(doc, changes, &mut log)?;
-        self.patches.record(doc, log);
+        self.journal.record(doc, log);
         Ok(true)
     }
 }

@@ -10,7 +10,8 @@ use automerge::{
 };
 
 use super::{
-    DocError, Unsound, Value, document::lost, error::guarded, ops::Ops, patch::Patches, seed::Bed,
+    DocError, Unsound, Value, document::lost, error::guarded, journal::Journal, ops::Ops, pen::Pen,
+    seed::Bed,
 };
 use crate::{Batch, FormatError};
 
@@ -23,7 +24,7 @@ pub(super) struct Draft {
     /// `None` once a step between two transactions has failed.
     tx: Option<OwnedTransaction>,
     pub(super) changes: Batch,
-    pub(super) patches: Patches,
+    pub(super) journal: Journal,
     /// The last change of the document's own actor.
     pub(super) last_own: Option<ChangeHash>,
     /// The message of the transaction under way.
@@ -36,14 +37,14 @@ pub(super) struct Draft {
 impl Draft {
     pub(super) fn begin(
         doc: Automerge,
-        patches: Patches,
+        journal: Journal,
         last_own: Option<ChangeHash>,
         time: i64,
     ) -> Self {
         let mut draft = Self {
             tx: None,
             changes: Batch::default(),
-            patches,
+            journal,
             last_own,
             message: None,
             time,
@@ -57,8 +58,9 @@ impl Draft {
         Ok(self.tx.as_ref().ok_or_else(lost)?)
     }
 
-    pub(super) fn writing(&mut self) -> Result<&mut OwnedTransaction, DocError> {
-        Ok(self.tx.as_mut().ok_or_else(lost)?)
+    pub(super) fn writing(&mut self) -> Result<Pen<'_>, DocError> {
+        let (tx, journal) = (self.tx.as_mut().ok_or_else(lost)?, &mut self.journal);
+        Ok(Pen { tx, journal })
     }
 
     pub(super) fn ops(&self) -> u64 {
@@ -110,10 +112,10 @@ impl Draft {
         for change in &changes {
             self.record(&doc, change)?;
         }
-        let mut log = self.patches.log();
+        let mut log = self.journal.log();
         let apply = || (doc.apply_changes_log_patches(changes, &mut log)).map_err(Unsound::new);
         guarded(apply)?;
-        self.patches.record(&doc, log);
+        self.journal.record(&doc, log);
         self.resume(doc);
         Ok(())
     }
@@ -139,16 +141,15 @@ impl Draft {
     }
 
     fn resume(&mut self, doc: Automerge) {
-        self.tx = doc.into_transaction(Some(self.patches.log()), None).ok();
+        self.tx = doc.into_transaction(None, None).ok();
     }
 
     pub(super) fn commit(&mut self) -> Result<Automerge, DocError> {
         let (message, time) = (self.message.take(), Some(self.time));
         let tx = self.tx.take().ok_or_else(lost)?;
-        let (doc, hash, log) = tx.commit_with(CommitOptions { message, time });
+        let (doc, hash, _) = tx.commit_with(CommitOptions { message, time });
         if let Some(hash) = hash {
             self.record(&doc, &doc.get_change_by_hash(&hash).ok_or_else(lost)?)?;
-            self.patches.record(&doc, log);
         }
         Ok(doc)
     }

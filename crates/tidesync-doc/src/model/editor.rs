@@ -1,10 +1,7 @@
-use automerge::{
-    ObjId, ObjType, Prop, ROOT, ReadDoc, hydrate,
-    transaction::{OwnedTransaction, Transactable},
-};
+use automerge::{ObjId, ObjType, Prop, ROOT, ReadDoc, transaction::OwnedTransaction};
 use jsonptr::{Pointer, index::Index};
 
-use super::{DocError, Policies, Value, draft::Draft, path, source::Source};
+use super::{DocError, Policies, Value, draft::Draft, path, pen::Pen, source::Source};
 use crate::OPS_MAX;
 
 /// Edits a document inside one transaction: all of it is saved, or none.
@@ -85,7 +82,7 @@ impl Editor {
         }
         self.source()?.require(path)?;
         let place = self.place(path, false)?;
-        Ok(self.tx()?.delete(place.parent, place.prop)?)
+        self.pen()?.delete(&place.parent, place.prop)
     }
 
     /// Removes a range of a list or a text.
@@ -97,8 +94,7 @@ impl Editor {
     ) -> Result<(), DocError> {
         self.take_room(length, 0)?;
         let (_, id) = self.source()?.require(path::parse(path)?)?;
-        let nothing = Vec::<hydrate::Value>::new();
-        Ok(self.tx()?.splice(id, index, length as isize, nothing)?)
+        self.pen()?.remove(&id, index, length)
     }
 
     /// Adds to the counter at `path`, which starts at zero if it is missing.
@@ -112,7 +108,7 @@ impl Editor {
             return Err(DocError::Overflow(path.to_string()));
         }
         let place = self.place(path, false)?;
-        Ok(self.tx()?.increment(place.parent, place.prop, amount)?)
+        self.pen()?.increment(&place.parent, place.prop, amount)
     }
 
     pub(super) fn source(&self) -> Result<Source<'_, OwnedTransaction>, DocError> {
@@ -121,10 +117,14 @@ impl Editor {
         Ok(Source { policies, ..source })
     }
 
-    /// The transaction, for any write but a splice.
-    pub(super) fn tx(&mut self) -> Result<&mut OwnedTransaction, DocError> {
-        (self.last_text, self.is_typing) = (None, false);
+    /// The pen for any write but a splice.
+    pub(super) fn pen(&mut self) -> Result<Pen<'_>, DocError> {
+        self.end_typing();
         self.draft.writing()
+    }
+
+    pub(super) fn end_typing(&mut self) {
+        (self.last_text, self.is_typing) = (None, false);
     }
 
     /// Refuses a write before it is made, since a few copies can ask for any amount of memory.
@@ -211,7 +211,7 @@ impl Editor {
         };
         let keys: Vec<_> = self.draft.reading()?.keys(ROOT).collect();
         for key in keys.into_iter().filter(|key| !map.contains_key(key)) {
-            self.tx()?.delete(ROOT, key)?;
+            self.pen()?.delete(&ROOT, key.into())?;
         }
         self.fill_map(&ROOT, map)
     }
@@ -235,32 +235,18 @@ impl Editor {
         {
             return self.fill_container(&id, key, value);
         }
-        let tx = self.tx()?;
-        let inserting = inserting && matches!(prop, Prop::Seq(_));
-        match (value.into_hydrated(tx.text_encoding()), prop) {
-            (hydrate::Value::Scalar(scalar), Prop::Seq(index)) if inserting => {
-                tx.insert(parent, index, scalar)?;
-            }
-            (hydrate::Value::Scalar(scalar), prop) => tx.put(parent, prop, scalar)?,
-            (object, prop) => drop(tx.batch_create_object(parent, prop, &object, inserting)?),
-        }
-        Ok(())
+        self.pen()?.write((&parent, prop), value, inserting)
     }
 
     fn fill_container(&mut self, id: &ObjId, key: &str, value: Value) -> Result<(), DocError> {
-        let tx = self.tx()?;
+        let pen = self.pen()?;
         match value {
-            Value::Map(map) => self.fill_map(id, map)?,
-            Value::Text(text) => tx.splice_text(id, 0, 0, &text)?,
-            Value::Counter(count) if count != 0 => tx.increment(ROOT, key, count)?,
-            Value::List(items) => {
-                let encoding = tx.text_encoding();
-                let items = items.into_iter().map(|item| item.into_hydrated(encoding));
-                tx.splice(id, 0, 0, items)?;
-            }
-            _ => {}
+            Value::Map(map) => self.fill_map(id, map),
+            Value::Text(text) => pen.splice(id, 0, 0, &text),
+            Value::Counter(count) if count != 0 => pen.increment(&ROOT, key.into(), count),
+            Value::List(items) => pen.fill_list(id, items),
+            _ => Ok(()),
         }
-        Ok(())
     }
 }
 

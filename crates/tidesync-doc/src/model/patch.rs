@@ -1,4 +1,4 @@
-use automerge::{Automerge, PatchAction, PatchLog, Prop};
+use automerge::{Automerge, PatchAction, Prop};
 use jsonptr::{Pointer, index::Index};
 
 use super::{Mark, TextUnit, Value, pointer};
@@ -12,7 +12,7 @@ pub struct Patch {
     pub action: Action,
 }
 
-/// What a [`Patch`] does. A new map, list or text comes empty, and later patches fill it.
+/// What a [`Patch`] does. A new map, list or text may come empty, for later patches to fill.
 /// Positions in text count the replica's [`TextUnit`].
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -68,35 +68,6 @@ impl Patch {
             }
             _ => true,
         }
-    }
-}
-
-/// The patches that have gathered, or `None` while no one wants them, since they cost time.
-#[derive(Debug, Default)]
-pub(super) struct Patches(pub(super) Option<Vec<Patch>>);
-
-impl Patches {
-    /// An empty list that is wanted if this one is.
-    pub(super) fn fresh(&self) -> Self {
-        Self(self.0.as_ref().map(|_| Vec::new()))
-    }
-
-    pub(super) fn log(&self) -> PatchLog {
-        PatchLog::new(self.0.is_some())
-    }
-
-    pub(super) fn record(&mut self, doc: &Automerge, mut log: PatchLog) {
-        if let Some(patches) = &mut self.0 {
-            patches.extend(convert(doc, doc.make_patches(&mut log)));
-        }
-    }
-
-    pub(super) fn append(&mut self, mut other: Self) {
-        (self.0.iter_mut()).for_each(|patches| patches.append(&mut other.take()));
-    }
-
-    pub(super) fn take(&mut self) -> Vec<Patch> {
-        self.0.as_mut().map(std::mem::take).unwrap_or_default()
     }
 }
 

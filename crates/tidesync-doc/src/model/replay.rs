@@ -5,30 +5,30 @@
 //! and time. If the hash comes out the same, so did everything else.
 
 use automerge::{
-    Automerge, Change, ObjId, ObjType, PatchLog, Prop, ReadDoc,
+    Automerge, Change, ObjId, ObjType, Prop, ReadDoc,
     legacy::{ElementId, Key, Op, OpId, OpType},
     transaction::{CommitOptions, Transactable, Transaction},
 };
 
-use super::{TextUnit, ops};
+use super::{Action, TextUnit, Value, journal::Journal, ops};
 
 pub(super) enum Replay {
-    /// The document now has the change.
-    Proved(Box<PatchLog>),
+    /// The document now has the change, and the journal its patches.
+    Proved(Journal),
     /// The document is untouched.
     Declined,
     /// The document has a change that no one made, and must be thrown away.
     Diverged,
 }
 
-pub(super) fn replay(doc: &mut Automerge, change: &Change, log: PatchLog) -> Replay {
+pub(super) fn replay(doc: &mut Automerge, change: &Change, mut journal: Journal) -> Replay {
     if !continues(doc, change) {
         return Replay::Declined;
     }
     let own_actor = doc.get_actor().clone();
     doc.set_actor(change.actor_id().clone());
-    let outcome = match make_again(doc, change, log) {
-        Some((hash, log)) if hash == change.hash() => Replay::Proved(Box::new(log)),
+    let outcome = match make_again(doc, change, &mut journal) {
+        Some(hash) if hash == change.hash() => Replay::Proved(journal),
         Some(_) => Replay::Diverged,
         None => Replay::Declined,
     };
@@ -61,12 +61,12 @@ fn continues(doc: &Automerge, change: &Change) -> bool {
 fn make_again(
     doc: &mut Automerge,
     change: &Change,
-    log: PatchLog,
-) -> Option<(automerge::ChangeHash, PatchLog)> {
+    journal: &mut Journal,
+) -> Option<automerge::ChangeHash> {
     // Dropping the transaction rolls it back.
-    let mut tx = doc.transaction_log_patches(log).ok()?;
+    let mut tx = doc.transaction();
     for (done, op) in change.decode().operations.into_iter().enumerate() {
-        make_op(&mut tx, op)?;
+        make_op(&mut tx, op, journal)?;
         // Automerge leaves out a write that changes nothing.
         if tx.pending_ops() != done + 1 {
             return None;
@@ -74,18 +74,19 @@ fn make_again(
     }
     let mut options = CommitOptions::default().with_time(change.timestamp());
     options.message = change.message().map(str::to_owned);
-    let (hash, log) = tx.commit_with(options);
-    Some((hash?, log))
+    tx.commit_with(options).0
 }
 
-fn make_op(tx: &mut Transaction<'_>, op: Op) -> Option<()> {
+fn make_op(tx: &mut Transaction<'_>, op: Op, journal: &mut Journal) -> Option<()> {
     let obj = ops::public_object(&op.obj);
     let kind = tx.object_type(&obj).ok()?;
+    let mut width = 1;
     let prop = match (&op.key, op.insert) {
         (Key::Map(key), false) if kind == ObjType::Map => Prop::Map(key.to_string()),
         (Key::Seq(ElementId::Head), true) => Prop::Seq(0),
         (Key::Seq(ElementId::Id(element)), insert) => {
-            let (index, width) = locate(tx, &obj, kind, element)?;
+            let index;
+            (index, width) = locate(tx, &obj, kind, element)?;
             Prop::Seq(if insert { index + width } else { index })
         }
         _ => return None,
@@ -98,17 +99,37 @@ fn make_op(tx: &mut Transaction<'_>, op: Op) -> Option<()> {
             return None;
         }
     }
-    match (op.action, prop, op.insert) {
-        (OpType::Put(value), Prop::Seq(index), true) => tx.insert(obj, index, value).ok(),
+    let action = journal.is_wanted().then(|| op.action.clone());
+    match (op.action, prop.clone(), op.insert) {
+        (OpType::Put(value), Prop::Seq(index), true) => tx.insert(&obj, index, value).ok(),
         (OpType::Make(made), Prop::Seq(index), true) if kind == ObjType::List => {
-            tx.insert_object(obj, index, made).ok().map(drop)
+            tx.insert_object(&obj, index, made).ok().map(drop)
         }
-        (OpType::Put(value), prop, false) if kind != ObjType::Text => tx.put(obj, prop, value).ok(),
-        (OpType::Make(made), prop, false) => tx.put_object(obj, prop, made).ok().map(drop),
-        (OpType::Increment(amount), prop, false) => tx.increment(obj, prop, amount).ok(),
-        (OpType::Delete, prop, false) => tx.delete(obj, prop).ok(),
+        (_, _, true) => None,
+        (OpType::Delete, prop, _) => tx.delete(&obj, prop).ok(),
+        _ if kind == ObjType::Text => None,
+        (OpType::Put(value), prop, _) => tx.put(&obj, prop, value).ok(),
+        (OpType::Make(made), prop, _) => tx.put_object(&obj, prop, made).ok().map(drop),
+        (OpType::Increment(amount), prop, _) => tx.increment(&obj, prop, amount).ok(),
         _ => None,
+    }?;
+    let place = (&obj, &prop);
+    match (action, &prop) {
+        (Some(OpType::Put(value)), Prop::Seq(index)) if kind == ObjType::Text => {
+            journal.note_text(tx, &obj, *index, value.as_str().unwrap_or("\u{fffc}"));
+        }
+        (Some(OpType::Put(value)), _) => journal.note_write(tx, place, (&value).into(), op.insert),
+        (Some(OpType::Make(made)), _) => {
+            let empty = Value::shallow(&automerge::Value::Object(made));
+            journal.note_write(tx, place, empty, op.insert);
+        }
+        (Some(OpType::Increment(amount)), _) => {
+            journal.note(tx, (&obj, Some(&prop)), || Action::Increment(amount));
+        }
+        (Some(OpType::Delete), _) => journal.note_removal(tx, place, width),
+        _ => {}
     }
+    Some(())
 }
 
 /// The index and width of an element that is visible and has never been overwritten.
@@ -129,7 +150,7 @@ fn locate(
 
 #[cfg(test)]
 mod tests {
-    use automerge::{ActorId, ROOT, hydrate};
+    use automerge::{ActorId, ROOT};
     use proptest::prelude::*;
 
     use super::*;
@@ -170,13 +191,6 @@ mod tests {
         doc
     }
 
-    /// Patches may be split or ordered otherwise, so they are compared by what they do.
-    fn patched(mut value: hydrate::Value, doc: &Automerge, log: &mut PatchLog) -> hydrate::Value {
-        let patches = doc.make_patches(log);
-        value.apply_patches(doc.text_encoding(), patches).unwrap();
-        value
-    }
-
     proptest! {
         #![proptest_config(tidesync_testkit::seeded(500))]
 
@@ -199,14 +213,9 @@ mod tests {
                 let Some(hash) = tx.commit().0 else { continue };
                 let change = writers[who].get_change_by_hash(&hash).unwrap();
 
-                let before = applied.hydrate(None);
-                let mut log = PatchLog::active();
-                applied.apply_changes_log_patches([change.clone()], &mut log).unwrap();
-                match replay(&mut replayed, &change, PatchLog::active()) {
-                    Replay::Proved(mut replay_log) => prop_assert_eq!(
-                        patched(before.clone(), &replayed, &mut replay_log),
-                        patched(before, &applied, &mut log)
-                    ),
+                applied.apply_changes([change.clone()]).unwrap();
+                match replay(&mut replayed, &change, Journal::default()) {
+                    Replay::Proved(_) => {}
                     Replay::Declined => replayed.apply_changes([change]).unwrap(),
                     Replay::Diverged => prop_assert!(false, "an honest change diverged"),
                 }
@@ -226,7 +235,7 @@ mod tests {
             tx.splice_text(&text, at, delete, typed).unwrap();
             tx.commit_with(CommitOptions::default().with_time(7).with_message("m"));
             let change = writer.get_last_local_change().unwrap();
-            let outcome = replay(&mut reader, &change, PatchLog::inactive());
+            let outcome = replay(&mut reader, &change, Journal::default());
             assert!(matches!(outcome, Replay::Proved(_)));
         }
         assert_eq!(reader.text(text).unwrap(), "yzb");

@@ -27,7 +27,7 @@ impl Editor {
         if keys(&value) > TEMPLATE_KEYS_MAX {
             return Err(DocError::TemplateTooLarge);
         }
-        self.last_text = None;
+        self.end_typing();
         self.draft.apply_with(|doc| {
             let mut changes = Vec::new();
             sow(doc, Some(&ROOT), &Bed::ROOT, map, &mut changes)?;

@@ -3,6 +3,7 @@
 mod conflicts;
 mod editing;
 mod packing;
+mod patches;
 mod rebuilding;
 mod scripts;
 mod templates;
@@ -94,7 +95,11 @@ fn pair(edit: impl FnOnce(&mut Editor) -> Result<(), DocError>) -> (Device, Devi
 }
 
 fn meet(a: &mut Device, b: &mut Device) {
-    a.receive(&b.log);
-    b.receive(&a.log);
+    let news = |of: &Device, to: &Device| {
+        Vec::from_iter(of.log.iter().filter(|it| !to.log.contains(it)).cloned())
+    };
+    let (for_a, for_b) = (news(b, a), news(a, b));
+    a.receive(&for_a);
+    b.receive(&for_b);
     assert_eq!(a.json(), b.json());
 }

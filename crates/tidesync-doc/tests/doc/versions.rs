@@ -48,26 +48,6 @@ fn a_revert_keeps_what_it_need_not_touch() {
     assert_eq!(a.json()["t"], "drafts");
 }
 
-#[test]
-fn a_patch_touches_the_paths_whose_meaning_it_changes() {
-    let insert = |index| Action::Insert {
-        index,
-        values: Vec::new(),
-    };
-    for (path, action, touches) in [
-        ("/items/2/title", Action::Delete, true),
-        ("/items/2", Action::Delete, true),
-        ("/items/20", Action::Delete, false),
-        ("/items", Action::Delete, true),
-        ("/items", insert(2), true),
-        ("/items", insert(3), false),
-        ("/other", insert(0), false),
-    ] {
-        let path = path.to_owned();
-        assert_eq!(Patch { path, action }.touches("/items/2"), touches);
-    }
-}
-
 proptest! {
     #![proptest_config(tidesync_testkit::seeded(200))]
 

@@ -6,9 +6,7 @@ mod removals;
 
 use std::collections::BTreeMap;
 
-use automerge::{
-    Automerge, ObjId, ObjType, Prop, ReadDoc, legacy::OpType, transaction::Transactable,
-};
+use automerge::{Automerge, ObjId, ObjType, Prop, ReadDoc, legacy::OpType};
 pub use copy::ConflictedCopy;
 use jsonptr::Pointer;
 pub use policy::{Policies, Policy};
@@ -172,7 +170,7 @@ impl Editor {
         match choice {
             _ if choice == conflict.winner => self.remove_losers(&site.rivals),
             Some(value) => self.write(&path, value, false),
-            None => Ok(self.tx()?.delete(&site.parent, prop)?),
+            None => self.pen()?.delete(&site.parent, prop),
         }
     }
 
@@ -181,7 +179,7 @@ impl Editor {
         let [losers @ .., _] = rivals else {
             return Ok(());
         };
-        self.tx()?;
+        self.end_typing();
         self.draft.craft(|doc, ops| {
             for (loser, slot) in losers
                 .iter()
@@ -195,13 +193,13 @@ impl Editor {
 
     /// Nothing is left to choose once a removed container is empty.
     fn empty(&mut self, kind: ObjType, id: &ObjId) -> Result<(), DocError> {
-        let tx = self.tx()?;
+        let doc = self.draft.reading()?;
         if kind.is_sequence() {
-            let length = tx.length(id) as isize;
-            return Ok(tx.splice(id, 0, length, Vec::<automerge::ScalarValue>::new())?);
+            let length = doc.length(id);
+            return self.pen()?.remove(id, 0, length);
         }
-        let keys: Vec<_> = tx.keys(id).collect();
-        Ok(keys.into_iter().try_for_each(|key| tx.delete(id, key))?)
+        let keys: Vec<_> = doc.keys(id).collect();
+        (keys.into_iter()).try_for_each(|key| self.pen()?.delete(id, key.into()))
     }
 
     /// Before a write at or inside a value that a merge function gives, stores that value, since

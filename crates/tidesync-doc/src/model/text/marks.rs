@@ -3,7 +3,7 @@ use std::ops::Range;
 /// Whether a [`Mark`] grows over text that is typed at its ends: `After` suits bold, and `None`
 /// suits a link.
 pub use automerge::marks::ExpandMark as Expand;
-use automerge::{ObjId, ReadDoc, transaction::Transactable};
+use automerge::{ObjId, ReadDoc};
 
 use crate::model::{DocError, Editor, Value, View, path, source::Source};
 
@@ -48,16 +48,11 @@ impl Editor {
     pub(in crate::model) fn mark_object(
         &mut self,
         text: &ObjId,
-        Mark { range, name, value }: Mark,
+        mark: Mark,
         expand: Expand,
     ) -> Result<(), DocError> {
-        // A mark that ends before its start would make the document unloadable.
-        let Some(scalar) = value.to_scalar().filter(|_| !range.is_empty()) else {
-            return Ok(());
-        };
-        self.take_room(2, name.len() + value.bytes())?;
-        let mark = automerge::marks::Mark::new(name, scalar, range.start, range.end);
-        Ok(self.tx()?.mark(text, mark, expand)?)
+        self.take_room(2, mark.name.len() + mark.value.bytes())?;
+        self.pen()?.mark(text, mark, expand)
     }
 }
 

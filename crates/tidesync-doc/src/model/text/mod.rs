@@ -5,7 +5,7 @@ mod marks;
 
 use std::time::{Duration, Instant};
 
-use automerge::{ObjId, ObjType, ReadDoc, TextEncoding, transaction::Transactable};
+use automerge::{ObjId, ObjType, ReadDoc, TextEncoding};
 pub use cursor::Cursor;
 use jsonptr::Pointer;
 pub use marks::{Expand, Mark};
@@ -85,7 +85,7 @@ impl Editor {
         };
         self.source()?.check_positions(path, &id, [position, end])?;
         self.take_room(delete + text.chars().count(), text.len())?;
-        (self.draft.writing()?).splice_text(&id, position, delete as isize, text)?;
+        (self.draft.writing()?).splice(&id, position, delete, text)?;
         if self.last_text.as_ref().is_none_or(|(_, last)| *last != id) {
             self.last_text = Some((path.to_string(), id));
         }
