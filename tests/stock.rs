@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures::{SinkExt, StreamExt};
 use tidesync::{
-    Config, Listen, Review,
+    Config, Error, Listen, Review,
     automerge::{
         Automerge, Change, ROOT, ReadDoc,
         sync::{Message, MessageVersion},
@@ -313,5 +313,94 @@ async fn bad_stock_messages_end_their_connection_with_an_error() {
     assert_eq!(
         tidesync_testkit::stock::fields(&answer)["type"],
         "error".into()
+    );
+}
+
+#[tokio::test]
+async fn a_stock_client_neither_revives_a_document_nor_joins_its_next_generation() {
+    let folder = Folder::new();
+    let (relay, url) = folder.relay("relay").await;
+    push(&relay, "notes", 0..2).await;
+    let (mut old, id) = (StockClient::new(&url).await, bare("notes"));
+    old.sync(&id).await;
+    relay.delete("notes").await.unwrap();
+    old.next_of("doc-unavailable").await;
+    old.peer.put(&id, "old", 1);
+    let (history, heads) = (old.peer.docs[&id].clone(), old.peer.docs[&id].get_heads());
+    let changes = history.get_changes(&[]);
+    let changes: Vec<Vec<u8>> = changes.iter().map(|c| c.raw_bytes().into()).collect();
+    old.send(carrying(&history, changes.clone())).await;
+    old.round_trip().await;
+    assert!(matches!(relay.find("notes").await, Err(Error::Deleted(_))));
+    assert!(matches!(
+        relay.import("notes", &history).await,
+        Err(Error::Deleted(_))
+    ));
+
+    let doc = relay.recreate("notes").await.unwrap();
+    push(&relay, "notes", 7..8).await;
+    old.round_trip().await;
+    let mut old = StockClient::with(&url, old.peer).await;
+    old.peer.open(&id);
+    old.next_of("doc-unavailable").await;
+    assert_eq!(old.peer.docs[&id].get_heads(), heads);
+    for chunks in [changes, vec![history.save()]] {
+        let mut pushy = StockClient::new(&url).await;
+        pushy.send(carrying(&history, chunks)).await;
+        pushy.next_of("doc-unavailable").await;
+    }
+    let imported = relay.import("notes", &history).await;
+    assert!(matches!(imported, Err(Error::NotImported { .. })));
+
+    // A client of the new generation comes and goes as with any document.
+    let mut new = StockClient::new(&url).await;
+    new.sync(&id).await;
+    new.peer.put(&id, "new", 1);
+    push(&relay, "notes", 8..9).await;
+    let mut new = StockClient::with(&url, new.peer).await;
+    new.sync(&id).await;
+    new.peer.put(&id, "imported", 1);
+    relay.import("notes", &new.peer.docs[&id]).await.unwrap();
+    let expected = serde_json::json!({"items": [7, 8], "new": 1, "imported": 1});
+    assert_eq!(json(&doc).await, expected);
+}
+
+#[tokio::test]
+async fn ephemeral_messages_reach_a_documents_followers_and_its_presence() {
+    let folder = Folder::new();
+    let (relay, url) = folder.relay("relay").await;
+    let presence = relay.doc("notes").await.unwrap().presence();
+    let mut messages = presence.messages::<Vec<u8>>();
+    let (mut a, mut b) = (StockClient::new(&url).await, StockClient::new(&url).await);
+    a.sync(&bare("notes")).await;
+    b.sync(&bare("notes")).await;
+    let ephemeral = |sender: &str, count: u8, data: &[u8]| {
+        let fields = [
+            ("senderId", sender.into()),
+            ("documentId", bare("notes").into()),
+            ("sessionId", "session".into()),
+            ("count", count.into()),
+            ("data", data.into()),
+        ];
+        message("ephemeral", &fields)
+    };
+    a.send(ephemeral("an echo", 1, &[0x41, 1])).await;
+    a.send(ephemeral("stock", 2, &[0xff])).await;
+    a.send(ephemeral("stock", 3, &[0x41, 3])).await;
+    let passed = b.next_of("ephemeral").await;
+    assert_eq!(
+        (&passed["count"], &passed["data"]),
+        (&3.into(), &vec![0x41u8, 3].into())
+    );
+    assert_eq!(soon(messages.next()).await, Some(("stock".into(), vec![3])));
+
+    // Neither hears of the other again, nor of its leaving, which is no message of an app's.
+    drop(a);
+    status_where(&relay, |status| status.peers == 1).await;
+    presence.send(&4).unwrap();
+    let passed = b.next_of("ephemeral").await;
+    assert_eq!(
+        (&passed["senderId"], &passed["data"]),
+        (&presence.id().into(), &vec![4u8].into())
     );
 }

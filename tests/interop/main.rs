@@ -8,6 +8,8 @@
 
 mod clients;
 mod peers;
+mod presence;
+mod removal;
 mod servers;
 mod storage;
 #[path = "../support/mod.rs"]

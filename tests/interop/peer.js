@@ -6,7 +6,7 @@ import { createServer } from "node:http";
 import { createInterface } from "node:readline";
 
 import { splice } from "@automerge/automerge";
-import { Repo } from "@automerge/automerge-repo";
+import { Presence, Repo } from "@automerge/automerge-repo";
 import {
   WebSocketClientAdapter,
   WebSocketServerAdapter,
@@ -26,6 +26,10 @@ const shareConfig = {
 const repo = new Repo({ storage: new NodeFSStorageAdapter(folder), shareConfig });
 /** @type {WebSocketClientAdapter | undefined} */
 let adapter;
+/** @type {Presence<Record<string, unknown>>} */
+let presence;
+/** @type {unknown[]} */
+const heard = [];
 
 /** @type {(url: AutomergeUrl) => Promise<DocHandle<{ body: string }>>} */
 const find = (url) => repo.find(url, { allowableStates: ["ready", "unavailable"] });
@@ -58,6 +62,16 @@ const commands = {
       splice(doc, ["body"], doc.body.indexOf(marker) + marker.length, 0, text);
     });
   },
+  listen: async (url) => void (await find(url)).on("ephemeral-message", (e) => heard.push(e.message)),
+  heard: async () => heard,
+  broadcast: async (url, message) => (await find(url)).broadcast(message),
+  async appear(url, initialState) {
+    presence = new Presence({ handle: await find(url) });
+    presence.start({ initialState });
+  },
+  update: async (channel, value) => presence.broadcast(channel, value),
+  vanish: async () => presence.stop(),
+  peers: async () => Object.values(presence.getPeerStates().value).map((peer) => peer.value),
   async flush() {
     await repo.flush();
   },

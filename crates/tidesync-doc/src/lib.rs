@@ -17,5 +17,5 @@ pub use model::{
     Action, Conflict, ConflictedCopy, Counter, Cursor, DEPTH_MAX, Direction, DocError, Document,
     Editor, Effort, Expand, History, JsonPatch, Mark, Patch, Policies, Policy, Rebuilt, Removal,
     Revision, Salvaged, Text, TextUnit, Unsound, Value, View, check_pointer, genesis, genesis_of,
-    pointer, typed_at,
+    is_origin, pointer, typed_at,
 };

@@ -133,6 +133,16 @@ pub(crate) struct Rooms {
 }
 
 impl Rooms {
+    /// The connection by which a member was heard, unless it is the app's, and its state.
+    pub(crate) fn member(
+        &self,
+        doc: &DocRef,
+        name: &str,
+    ) -> Option<(Option<ConnId>, Option<&str>)> {
+        let member = self.rooms.get(doc)?.members.get(name)?;
+        Some((member.via.conn(), member.state.as_deref()))
+    }
+
     /// Takes what one of the app's members says.
     pub(crate) fn say(&mut self, doc: &DocRef, member: String, signal: Signal, now: Duration) {
         let known = self

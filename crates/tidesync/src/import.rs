@@ -26,6 +26,9 @@ impl Replica {
     ///
     /// The changes are on disk when this returns. Remotes are owed them as they are owed changes
     /// from a peer: they have no receipt, and do not count as pending.
+    ///
+    /// A deleted document stays deleted. One that was [created again](Self::recreate) takes only
+    /// copies of its new generation.
     pub async fn import(&self, doc: impl Display, plain: &Automerge) -> Result<Imported> {
         let (doc, plain): (DocRef, _) = (doc.to_string().parse()?, plain.clone());
         let saved = blocking(move || plain.save()).await?;
@@ -41,7 +44,8 @@ impl Replica {
             let damaged = |error: &dyn Display| Error::damaged(&named, error);
             let salvaged = Salvaged::from_files(&files).map_err(|error| damaged(&error))?;
             let doc = named.clone().with_claimed_name(salvaged.name.as_deref());
-            let import = (salvaged.saved).map(|saved| Import::new(doc, Uuid::new_v4(), saved));
+            let import = (salvaged.saved)
+                .map(|saved| Import::new(doc, Uuid::new_v4(), saved, salvaged.origins));
             let import = import.transpose().map_err(|error| damaged(&error))?;
             Ok::<_, Error>((import, salvaged.damage))
         };
@@ -67,6 +71,7 @@ impl Replica {
             let doc = doc.clone();
             let reason = match outcome {
                 Outcome::Stored => return Ok(was_new),
+                Outcome::Superseded(_) => return Err(Error::Deleted(doc)),
                 Outcome::Busy => {
                     (engine.wait(move |e| Ok((!e.node.has_job(&doc)).then_some(())))).await?;
                     continue;

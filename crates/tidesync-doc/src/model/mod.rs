@@ -35,7 +35,7 @@ pub use patch::{Action, Patch};
 pub use path::{check_pointer, pointer};
 pub use rebuild::{Rebuilt, Removal};
 pub use salvage::Salvaged;
-pub use seed::{genesis, genesis_of};
+pub use seed::{genesis, genesis_of, is_origin};
 pub use text::{Cursor, Expand, Mark, TextUnit};
 pub use typed::{Counter, Text, typed_at};
 pub use undo::Direction;

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use foldhash::HashSet;
 
-use super::{History, Removal, Unsound, history::graph_of};
+use super::{History, Removal, Unsound, history::graph_of, is_origin};
 use crate::{Batch, Chunks, Graph, Hash, Ordered};
 
 const BATCH_BYTES: usize = 512 << 10;
@@ -17,6 +17,8 @@ pub struct Salvaged {
     pub saved: Option<Vec<u8>>,
     /// The name that the change which created it gives it, if tidesync made that.
     pub name: Option<String>,
+    /// The [origins](is_origin) of its history.
+    pub origins: Vec<Hash>,
     /// What is wrong with each damaged file, by its index.
     pub damage: BTreeMap<usize, String>,
 }
@@ -44,6 +46,7 @@ impl Salvaged {
         Ok(Self {
             saved: salvage.save()?,
             name: salvage.name,
+            origins: salvage.origins,
             damage: salvage.damage,
         })
     }
@@ -55,6 +58,7 @@ struct Salvage {
     base: Option<Vec<u8>>,
     graph: Graph,
     name: Option<String>,
+    origins: Vec<Hash>,
     changes: Vec<Batch>,
     /// The file that each batch of the changes came from.
     sources: Vec<usize>,
@@ -78,6 +82,9 @@ impl Salvage {
     fn add(&mut self, file: usize, changes: Vec<Batch>) {
         let name = changes.iter().find_map(Batch::claimed_name);
         self.name = self.name.take().or(name.map(str::to_owned));
+        let headers = changes.iter().flat_map(Batch::headers);
+        let origins = headers.filter(|change| is_origin(change.deps.len(), change.actor));
+        self.origins.extend(origins.map(|change| change.hash));
         self.changes.extend(changes);
         self.sources.resize(self.changes.len(), file);
     }
@@ -92,10 +99,12 @@ impl Salvage {
             return Ok(());
         }
         let doc = history.load_snapshot()?;
-        let changes = doc.get_changes_meta(&[]).into_iter();
-        let mut empty_roots = changes.filter(|c| c.deps.is_empty() && c.max_op < c.start_op);
-        let name = empty_roots.find_map(|change| change.message.map(String::from));
-        self.name = self.name.take().or(name);
+        for change in doc.get_changes_meta(&[]) {
+            if is_origin(change.deps.len(), change.actor.to_bytes()) {
+                self.origins.push(change.hash.0);
+                self.name = self.name.take().or(change.message.map(String::from));
+            }
+        }
         (self.graph, self.base) = (graph_of(&doc), history.snapshot);
         Ok(())
     }

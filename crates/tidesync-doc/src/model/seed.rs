@@ -31,6 +31,12 @@ pub fn genesis_of(doc: &DocRef, generation: u32) -> Batch {
     Batch::from_chunks(ops.into_change().raw_bytes()).unwrap_or_default()
 }
 
+/// Whether a change is the first of some history: a [`genesis`], or what other software began a
+/// document with. Seeds have no dependencies either, but are the same in every history.
+pub fn is_origin(deps: usize, actor: &[u8]) -> bool {
+    deps == 0 && !actor.starts_with(&SEED_PREFIX)
+}
+
 pub(super) fn derived_actor(parts: &[&[u8]]) -> ActorId {
     let mut hasher = Sha256::new_with_prefix("tidesync");
     for part in parts {

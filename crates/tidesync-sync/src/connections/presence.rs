@@ -46,8 +46,12 @@ impl Connections {
         for (hearer, doc, notice) in std::mem::take(&mut self.rooms.out) {
             match hearer {
                 Hearer::App(member) => ledger.ready.push(Event::Presence { member, notice }),
+                Hearer::Guest(conn) if self.stock(conn).is_some() => {
+                    self.introduce(conn, &doc, &notice)
+                }
                 Hearer::Guest(conn) => self.tell(conn, &doc, notice),
                 Hearer::Remotes { except } => {
+                    self.tell_followers(except, &doc, &notice);
                     for conn in self
                         .diallers
                         .clone()

@@ -1,5 +1,7 @@
 //! The sessions with stock peers, and which of them follow which document.
 
+use std::time::Duration;
+
 use tidesync_doc::{DocId, DocRef};
 use tidesync_queue::Result;
 
@@ -7,8 +9,9 @@ use super::Connections;
 use crate::{
     ConnId,
     ledger::Ledger,
+    presence::{Notice, Signal, Speaker},
     session::{Fault, Session, Stock},
-    wire::stock::{Body, Ephemeral},
+    wire::{Ephemeral, stock::Body},
 };
 
 /// What all stock sessions may hold of changes that cannot be stored yet. Past it, any that
@@ -66,8 +69,8 @@ impl Connections {
         let named = match &message {
             Body::Sync(id, _) => Some(*id),
             Body::Ephemeral(id, ephemeral) => {
-                if let Some(doc) = stock.accepts(*id, ephemeral) {
-                    self.pass_on(conn, &doc, ephemeral);
+                if let Some((doc, speaker)) = stock.accepts(*id, ephemeral) {
+                    self.hear_ephemeral((conn, speaker), &doc, ephemeral, ledger.now);
                 }
                 return Ok(());
             }
@@ -96,17 +99,63 @@ impl Connections {
         all.map(|(_, conn)| *conn).collect()
     }
 
-    /// A follower that is behind with its reading misses the message.
-    fn pass_on(&mut self, from: ConnId, doc: &DocRef, message: &Ephemeral) {
+    /// Other stock peers get the very bytes, and presence gets what it can make of them.
+    fn hear_ephemeral(
+        &mut self,
+        (from, speaker): (ConnId, Speaker),
+        doc: &DocRef,
+        message: &Ephemeral,
+        now: Duration,
+    ) {
         for conn in self.followers_of(doc.id()) {
-            let follower = self
-                .all
-                .get_mut(&conn)
-                .filter(|c| conn != from && c.has_room());
-            if let Some(stock) = follower.and_then(|c| c.session.stock_mut()) {
-                stock.pass_on(doc, message);
-                self.dirty.insert(conn);
+            if conn != from {
+                self.pass_on(conn, doc, message);
             }
+        }
+        let state = self.rooms.member(doc, message.member());
+        if let Some(notice) = message.notice(state.and_then(|(_, state)| state)) {
+            self.rooms.hear(speaker, doc, notice, now);
+        }
+    }
+
+    /// A peer that is behind with its reading misses the message.
+    fn pass_on(&mut self, conn: ConnId, doc: &DocRef, message: &Ephemeral) {
+        let connection = self.all.get_mut(&conn);
+        let connection = connection.filter(|connection| connection.has_room_for_presence());
+        if let Some(stock) = connection.and_then(|c| c.session.stock_mut()) {
+            stock.pass_on(doc, message);
+            self.dirty.insert(conn);
+        }
+    }
+
+    /// Tells a notice to the stock peers that follow its document, whether or not they have spoken
+    /// there. What came from one of them has been passed on already.
+    pub(super) fn tell_followers(&mut self, from: Option<ConnId>, doc: &DocRef, notice: &Notice) {
+        let is_passed_on = from.is_some_and(|from| self.stock(from).is_some());
+        if !is_passed_on || notice.signal == Signal::Left {
+            (self.followers_of(doc.id()).into_iter())
+                .for_each(|conn| self.tell_stock(conn, doc, notice));
+        }
+    }
+
+    /// Shows a stock peer that has just spoken a member who was there before. Those that are stock
+    /// peers show themselves.
+    pub(super) fn introduce(&mut self, conn: ConnId, doc: &DocRef, notice: &Notice) {
+        let via = self
+            .rooms
+            .member(doc, &notice.member)
+            .and_then(|(via, _)| via);
+        if matches!(notice.signal, Signal::State(Some(_)))
+            && via.is_none_or(|via| self.stock(via).is_none())
+            && (self.stock(conn)).is_some_and(|stock| !stock.has_shown(doc, &notice.member))
+        {
+            self.tell_stock(conn, doc, notice);
+        }
+    }
+
+    fn tell_stock(&mut self, conn: ConnId, doc: &DocRef, notice: &Notice) {
+        if let Some(message) = self.stock_mut(conn).and_then(|s| s.translate(doc, notice)) {
+            self.pass_on(conn, doc, &message);
         }
     }
 

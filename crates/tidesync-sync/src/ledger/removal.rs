@@ -3,7 +3,7 @@
 //! Either leaves its row in the catalogue and one *blank* record, which holds no changes. Every
 //! entry carries its document's [`Life`], so a deleted document's blank record is its tombstone.
 
-use tidesync_doc::{Batch, DocRef, genesis_of};
+use tidesync_doc::{Batch, DocRef, Hash, genesis_of};
 use tidesync_queue::{
     DocKey, Letter, Life, Origin, Pos, Record, RemoteKey, Result, SpaceKey, StoreError, Want,
 };
@@ -35,6 +35,24 @@ impl Ledger {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Whether changes that carry no life may join a document, judged by the origins among them.
+    /// Once it has been deleted, only the history that began with its latest creation may.
+    pub(crate) fn takes_origins(&mut self, doc: &DocRef, origins: &[Hash]) -> Result<bool> {
+        let (life, _) = self.life(doc)?;
+        let Some((_, key)) = locate(&self.store, doc)?.filter(|_| life.generation() > 0) else {
+            return Ok(true);
+        };
+        let unnamed = DocRef::new(doc.space().clone(), doc.id());
+        let created = [self.doc_ref(key)?, unnamed].map(|doc| genesis_of(&doc, life.generation()));
+        let is_created = |hash| {
+            created
+                .iter()
+                .flat_map(Batch::headers)
+                .any(|c| c.hash == hash)
+        };
+        Ok(origins.iter().all(is_created))
     }
 
     /// Deletes a document, as one more edit of it.

@@ -1,7 +1,7 @@
 //! Whole documents that the app brings from outside. They come in as a peer's snapshots do.
 
 use bytes::Bytes;
-use tidesync_doc::{DocRef, FormatError, Snapshot};
+use tidesync_doc::{DocRef, FormatError, Hash, Snapshot};
 use tidesync_queue::{Origin, Result};
 use uuid::Uuid;
 
@@ -19,16 +19,23 @@ pub struct Import {
     key: Uuid,
     saved: Bytes,
     snapshot: Snapshot,
+    origins: Vec<Hash>,
 }
 
 impl Import {
     /// Inspects a snapshot, which takes time in proportion to it. The key must be a new one.
-    pub fn new(doc: DocRef, key: Uuid, saved: Vec<u8>) -> Result<Self, FormatError> {
+    pub fn new(
+        doc: DocRef,
+        key: Uuid,
+        saved: Vec<u8>,
+        origins: Vec<Hash>,
+    ) -> Result<Self, FormatError> {
         Ok(Self {
             doc,
             key,
             snapshot: Snapshot::inspect(&saved)?,
             saved: saved.into(),
+            origins,
         })
     }
 }
@@ -43,7 +50,15 @@ impl Node {
                 key,
                 saved,
                 snapshot,
+                origins,
             } = import;
+            let (life, _) = ledger.life(doc)?;
+            if life.is_deleted() {
+                return Ok((Outcome::Superseded(life), false));
+            } else if !ledger.takes_origins(doc, origins)? {
+                let reason = "the document was created again, and this is another history";
+                return Ok((Outcome::Refused(reason.into()), false));
+            }
             let settings = &ledger.settings;
             let source = Source {
                 conn: ConnId(u64::MAX),
@@ -54,7 +69,7 @@ impl Node {
                 reviewer: None,
             };
             let is_new = !ledger.clock(doc)?.covers(&snapshot.clock);
-            let entry = Entry::of_snapshot(doc, *key, saved.clone(), snapshot.clone());
+            let entry = Entry::of_snapshot((doc, life), *key, saved.clone(), snapshot.clone());
             ledger.turn.has_originals = true;
             Ok((ledger.admit(doc, entry, &source)?, is_new))
         })

@@ -7,13 +7,14 @@ mod backlog;
 mod dialled;
 mod exchange;
 mod inbox;
+mod presence;
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use dialled::Dialled;
 use exchange::{Exchange, Step};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tidesync_doc::{DocId, DocRef, Space, SyncMessage};
 use tidesync_queue::{Cursor, Origin, RemoteKey, Result, SpaceKey, StoreError};
 
@@ -24,7 +25,7 @@ use crate::{
     timers::Timers,
     wire::{
         Route, WireError, frame_bytes_max,
-        stock::{Body, Ephemeral, Sync},
+        stock::{Body, Sync},
     },
 };
 
@@ -46,6 +47,8 @@ pub(crate) struct Stock {
     due: Timers<DocId>,
     /// The bytes in all inboxes.
     held: usize,
+    /// The members whose states the peer has been told, at each document.
+    shown: HashSet<(DocRef, String)>,
     /// Progress with a server that this replica dialled.
     dialled: Option<Dialled>,
 }
@@ -108,6 +111,7 @@ impl Stock {
             named: 0,
             due: Timers::default(),
             held: 0,
+            shown: HashSet::default(),
             dialled: None,
         }
     }
@@ -189,16 +193,16 @@ impl Stock {
         if self.named > DOCUMENTS_MAX {
             return Err(WireError::TooLarge(DOCUMENTS_MAX, "documents").into());
         }
-        let doc = self.doc(id);
-        let exchange = self.exchanges.entry(id).or_default();
-        self.held -= exchange.inbox.bytes();
-        exchange.hear(ledger, &doc, sync);
-        // A step waits for the peer to read, which its changes need not. It finds damage again.
-        match exchange.inbox.admit(ledger, &self.peer, &doc) {
-            Ok(_) | Err(Fault::Store(StoreError::Damaged)) => {}
-            Err(fault) => return Err(fault),
-        }
-        self.held += exchange.inbox.bytes();
+        self.with_exchange(ledger, id, |ledger, peer, doc, exchange, is_open| {
+            exchange.hear(ledger, doc, sync);
+            // A step waits for the peer to read, which its changes need not. It finds damage again.
+            match is_open.then(|| exchange.inbox.admit(ledger, peer, doc)) {
+                Some(Ok(_) | Err(Fault::Store(StoreError::Damaged))) => {}
+                Some(Err(fault)) => return Err(fault),
+                None => exchange.inbox.clear(),
+            }
+            Ok(())
+        })?;
         let limit = frame_bytes_max(ledger.settings.change_bytes_max).saturating_mul(2);
         if self.held > limit {
             return Err(WireError::TooLarge(limit, "bytes that cannot be stored yet").into());
@@ -207,19 +211,23 @@ impl Stock {
         Ok(())
     }
 
-    /// The document of an ephemeral message, if that is to be passed on. automerge-repo's clients
-    /// send back those of others, and only a server speaks for anyone else.
-    pub(crate) fn accepts(&self, id: DocId, message: &Ephemeral) -> Option<DocRef> {
-        let is_its_own = self.dialled.is_some() || message.sender == self.peer.route.theirs;
-        Some(self.doc(id)).filter(|doc| is_its_own && self.peer.may_read(doc))
-    }
-
-    /// Passes on an ephemeral message, unless much is waiting to be sent.
-    pub(crate) fn pass_on(&mut self, doc: &DocRef, message: &Ephemeral) {
-        let peer = &mut self.peer;
-        if *doc.space() == self.space && peer.may_read(doc) && peer.out_bytes < PUMP_BYTES {
-            peer.send(peer.route.ephemeral(doc.id(), message));
-        }
+    /// Works on a document's exchange, and tells the work whether that is open at all.
+    fn with_exchange<T>(
+        &mut self,
+        ledger: &mut Ledger,
+        id: DocId,
+        work: impl FnOnce(&mut Ledger, &mut Peer, &DocRef, &mut Exchange, bool) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let doc = self.doc(id);
+        let is_ignored = self.dialled.as_ref().map(|d| d.ignores(ledger, &doc));
+        let is_open = self.peer.may_read(&doc) && is_ignored.transpose()? != Some(true);
+        let exchange = self.exchanges.entry(id).or_default();
+        self.held -= exchange.inbox.bytes();
+        exchange.follow_life(ledger.life(&doc)?.0);
+        let is_open = is_open && !exchange.inbox.life.is_deleted();
+        let result = work(ledger, &mut self.peer, &doc, exchange, is_open);
+        self.held += exchange.inbox.bytes();
+        result
     }
 
     fn wake(&mut self, id: DocId, now: Duration) {
@@ -248,12 +256,19 @@ impl Stock {
             let Some(id) = self.due.pop_due(now).or_else(|| self.open_next()) else {
                 return Ok(has_unscanned);
             };
+            let step =
+                self.with_exchange(
+                    ledger,
+                    id,
+                    |ledger, peer, doc, exchange, is_open| match is_open {
+                        true => exchange.step(ledger, peer, doc),
+                        false => Ok(exchange.withhold(peer, doc)),
+                    },
+                )?;
             let doc = self.doc(id);
-            let exchange = self.exchanges.entry(id).or_default();
-            self.held -= exchange.inbox.bytes();
-            let step = exchange.step(ledger, &mut self.peer, &doc)?;
-            self.held += exchange.inbox.bytes();
-            if let Some(dialled) = &mut self.dialled {
+            if let Some((dialled, exchange)) =
+                self.dialled.as_mut().zip(self.exchanges.get_mut(&id))
+            {
                 dialled.record(ledger, &self.peer, &doc, exchange, step)?;
             }
             match step {

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tidesync_doc::{Batch, DocRef, Snapshot};
+use tidesync_queue::Life;
 use uuid::Uuid;
 
 use super::{Content, Entry, Unpacked};
 
 impl Entry {
-    pub(crate) fn of_batch(doc: &DocRef, key: Uuid, batch: Arc<Batch>) -> Self {
+    pub(crate) fn of_batch((doc, life): (&DocRef, Life), key: Uuid, batch: Arc<Batch>) -> Self {
         Self {
             channel: 0,
             id: doc.id(),
-            life: Default::default(),
+            life,
             key,
             restart: false,
             suspects: Vec::new(),
@@ -23,12 +24,17 @@ impl Entry {
         }
     }
 
-    pub(crate) fn of_snapshot(doc: &DocRef, key: Uuid, saved: Bytes, snapshot: Snapshot) -> Self {
+    pub(crate) fn of_snapshot(
+        (doc, life): (&DocRef, Life),
+        key: Uuid,
+        saved: Bytes,
+        snapshot: Snapshot,
+    ) -> Self {
         Self {
             content: Content::Snapshot(doc.name().map(str::to_owned)),
             payload: saved,
             unpacked: Unpacked::Snapshot(snapshot),
-            ..Self::of_batch(doc, key, Arc::default())
+            ..Self::of_batch((doc, life), key, Arc::default())
         }
     }
 }

@@ -4,12 +4,14 @@
 //! sequence of [`Message`]s. With a stock peer, each is a [`StockMessage`].
 
 mod entry;
+mod ephemeral;
 mod frame;
 pub mod handshake;
 mod message;
 mod pieces;
 pub(crate) mod stock;
 
+pub(crate) use ephemeral::Ephemeral;
 pub use frame::{Frame, FrameWriter};
 pub use message::{
     Channel, Content, Entry, LaneSlot, Message, Outcome, Suspect, Unpacked, Verdict,

@@ -1,13 +1,13 @@
 //! automerge-repo's protocol, as that library and samod speak it: a CBOR map a message.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize};
 use tidesync_doc::{Budget, Chunks, DocId, SyncMessage};
 
-use super::{WireError, frame_bytes_max, printable};
+use super::{Ephemeral, WireError, frame_bytes_max, printable};
 
 /// Ids of peers, sessions and documents are kept and sent on, so they are bounded.
-const ID_BYTES_MAX: usize = 255;
+const ID_BYTES_MAX: usize = 512;
 
 const SMALL_BYTES: usize = 4 << 10;
 const SMALL_UNPACKED_BYTES: usize = 64 << 10;
@@ -36,7 +36,7 @@ pub(crate) enum Body {
     Ephemeral(DocId, Ephemeral),
     /// A request or sync for an id that is not of 16 bytes, which automerge-repo allows.
     Foreign(String),
-    /// Remote heads, which need no answer, or a type from a later version.
+    /// What needs no answer and goes no further: remote heads, or a type from a later version.
     Other,
 }
 
@@ -46,17 +46,6 @@ pub(crate) struct Sync {
     pub(crate) is_request: bool,
     pub(crate) message: SyncMessage,
     pub(crate) chunks: Chunks,
-}
-
-/// A message for whoever has a document open now. It is passed on under its first sender's id.
-#[derive(Debug, Clone)]
-pub(crate) struct Ephemeral {
-    pub(crate) sender: String,
-    pub(crate) session: String,
-    /// Receivers drop a count that is not above the session's last.
-    pub(crate) count: u64,
-    /// CBOR.
-    pub(crate) data: Bytes,
 }
 
 /// The fields of every message after the handshake. samod takes no `null`.
@@ -132,19 +121,18 @@ impl Envelope {
             ("sync" | "request", None) => Body::Foreign(id),
             (_, None) => Body::Other,
             ("doc-unavailable", Some(id)) => Body::Unavailable(id),
-            // automerge-repo throws on one that is not CBOR, so that must not be passed on.
-            ("ephemeral", _) if ciborium::from_reader::<IgnoredAny, _>(&*data).is_err() => {
-                Body::Other
-            }
-            ("ephemeral", Some(id)) => Body::Ephemeral(
-                id,
-                Ephemeral {
+            ("ephemeral", Some(id)) => {
+                let message = Ephemeral {
                     sender: checked_id(Some(self.sender_id), "sender")?,
                     session: checked_id(self.session_id, "session")?,
                     count: self.count.unwrap_or_default(),
                     data,
-                },
-            ),
+                };
+                match message.is_cbor() {
+                    true => Body::Ephemeral(id, message),
+                    false => Body::Other,
+                }
+            }
             (_, Some(id)) => {
                 let (message, chunks) = SyncMessage::decode(&data, budget)?;
                 let sync = Sync {

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tidesync_doc::DocRef;
 use tidesync_sync::{
     ConnId,
     wire::handshake::{Hello, Protocol},
@@ -208,13 +207,7 @@ impl Dialler {
                 engine.sockets.insert(conn, sender);
                 match peer {
                     Protocol::Tidesync(hello) => engine.node.dial(conn, &dial, hello),
-                    Protocol::Stock(route) => {
-                        for (space, ids) in &dial.chosen {
-                            ids.iter()
-                                .for_each(|id| engine.node.seek(&DocRef::new(space.clone(), *id)));
-                        }
-                        engine.node.dial_stock(conn, &dial, route);
-                    }
+                    Protocol::Stock(route) => engine.node.dial_stock(conn, &dial, route),
                 }
             }
         });

@@ -12,11 +12,14 @@ use tidesync_queue::{DocKey, Lane, LaneState, Link, Mark, RemoteKey, Result, Spa
 use super::{
     Peer, Stock,
     exchange::{Exchange, Step},
+    inbox::EARLIER_GENERATION,
 };
 use crate::{Dial, Standing, ledger::Ledger, session::SCAN_RECORDS};
 
 /// How many documents are compared at once. Their graphs should all stay cached.
 const UNSETTLED_MAX: usize = 256;
+
+const CANNOT_DELETE: &str = "a stock server cannot delete; discard this, and forget the document";
 
 #[derive(Debug)]
 pub(super) struct Dialled {
@@ -26,6 +29,8 @@ pub(super) struct Dialled {
     link: Link,
     /// The other spaces that were named. A stock server would mix them all up.
     denied: Vec<Space>,
+    /// If the space is synced on demand, the documents that are pulled though they are not here.
+    chosen: Option<HashSet<DocId>>,
     unopened: VecDeque<DocId>,
     /// Documents with something on its way in either direction.
     unsettled: HashSet<DocId>,
@@ -57,18 +62,37 @@ impl Dialled {
         let sought = ledger.sought.iter().map(|(doc, ())| doc);
         let sought = sought.filter(|doc| doc.space() == name).map(DocRef::id);
         let stored = ledger.store.documents(Some(space))?;
-        let stored = stored.iter().map(|row| DocId(row.id));
+        let mut unopened: VecDeque<_> = sought.chain(wanted.iter().copied()).collect();
+        let chosen = dial.chosen.get(name);
+        unopened.extend(chosen.into_iter().flatten());
+        // These include deleted documents.
+        for lane in ledger.store.lanes(remote, space)? {
+            unopened.push_back(ledger.doc_ref(lane.doc)?.id());
+        }
+        unopened.extend(stored.iter().map(|row| DocId(row.id)));
         Ok(Self {
             remote,
             space,
             link,
             denied: dial.spaces.iter().skip(1).cloned().collect(),
-            unopened: sought.chain(wanted.iter().copied()).chain(stored).collect(),
+            chosen: chosen.map(|ids| ids.iter().copied().collect()),
+            unopened,
             unsettled: HashSet::default(),
             asking: HashSet::default(),
             wanted,
             was_answered: false,
         })
+    }
+
+    /// Whether a document is not to be pulled: it is forgotten or not chosen, and not asked for.
+    pub(super) fn ignores(&self, ledger: &mut Ledger, doc: &DocRef) -> Result<bool> {
+        let id = doc.id();
+        if self.asking.contains(&id) || self.wanted.contains(&id) || ledger.sought.contains(doc) {
+            return Ok(false);
+        }
+        let is_unchosen = self.chosen.as_ref().is_some_and(|ids| !ids.contains(&id));
+        let (_, is_forgotten) = ledger.life(doc)?;
+        Ok(is_forgotten || is_unchosen && ledger.store.find_document(self.space, &id.0)?.is_none())
     }
 
     /// Stores what a step has shown of the server.
@@ -89,11 +113,21 @@ impl Dialled {
             (Some(key), _) => self.move_lane(ledger, peer, (doc, key), exchange)?,
             (None, _) => None,
         };
+        let (life, refusal) = (exchange.inbox.life, exchange.inbox.refusal.as_deref());
         let obstacle = match step {
             Step::Level { .. } => exchange.rejection(),
-            Step::Unavailable => Some("this replica's copy is damaged"),
+            Step::Unavailable if life.is_deleted() => Some(CANNOT_DELETE),
+            Step::Unavailable => Some(refusal.unwrap_or("this replica cannot read it")),
             _ => return Ok(()),
         };
+        // Another replica's deletion, or a forgotten document, is nothing that the server is owed.
+        if let Some(blank) = &lane
+            && (life.is_deleted() || ledger.life(doc)?.1)
+            && !ledger.owes_deletion(self.remote, self.space, blank.doc)?
+        {
+            close_lane(ledger, self.remote, blank)?;
+            lane = None;
+        }
         if let Some((lane, reason)) = lane.as_mut().zip(obstacle)
             && lane.state != LaneState::Dead
         {
@@ -101,16 +135,11 @@ impl Dialled {
             ledger.store.put_lane(self.remote, lane)?;
             ledger.turn.progressed.insert(lane.doc);
         }
-        if let Some(reason) = exchange.inbox.refusal.clone() {
-            let (reason, id) = (Some(reason), id.0);
-            (ledger.store).put_want(
-                self.remote,
-                self.space,
-                &Want { id, reason },
-                key.is_none(),
-            )?;
+        if let Some(reason) = refusal.filter(|reason| *reason != EARLIER_GENERATION) {
+            let (reason, id, is_absent) = (Some(reason.into()), id.0, key.is_none());
+            (ledger.store).put_want(self.remote, self.space, &Want { id, reason }, is_absent)?;
             self.wanted.insert(doc.id());
-        } else if self.wanted.remove(&id) {
+        } else if self.wanted.remove(&id) || self.asking.contains(&id) {
             ledger.store.remove_want(self.remote, self.space, &id.0)?;
         }
         self.asking.remove(&id);

@@ -6,12 +6,12 @@
 use std::time::Duration;
 
 use tidesync_doc::{DocRef, Graph, Hash, SyncMessage};
-use tidesync_queue::{Pos, StoreError};
+use tidesync_queue::{Life, Pos, StoreError};
 
 use super::{
     Peer,
     backlog::Backlog,
-    inbox::{Admitted, Inbox},
+    inbox::{Admitted, EARLIER_GENERATION, Inbox},
 };
 use crate::{ledger::Ledger, session::Fault, wire::stock::Sync};
 
@@ -57,6 +57,8 @@ enum Search {
     Absent,
     /// The peer answered an offer of it with `doc-unavailable`.
     Denied,
+    /// The peer has been told that it is unavailable, whatever either side has.
+    Withheld,
 }
 
 /// Where an exchange stands after a step.
@@ -82,10 +84,15 @@ fn is_bare(message: &SyncMessage) -> bool {
 impl Exchange {
     pub(super) fn hear(&mut self, ledger: &mut Ledger, doc: &DocRef, sync: Sync) {
         let mut message = sync.message;
+        if sync.is_request && message.heads.is_empty() {
+            // Whatever was refused, the peer no longer has it.
+            self.inbox.refusal = None;
+        }
         self.inbox.add(ledger, doc, sync.chunks);
         self.search = match (message.heads.is_empty(), sync.is_request, self.search) {
             (true, true, Search::Asked) => Search::Absent,
             (true, true, _) | (true, false, Search::Unasked) => Search::Asking,
+            (_, _, Search::Withheld) => Search::Withheld,
             (true, false, Search::Denied) | (false, ..) => Search::Unasked,
             (true, false, search) => search,
         };
@@ -100,6 +107,7 @@ impl Exchange {
     pub(super) fn hear_unavailable(&mut self) {
         self.search = match self.search {
             Search::Asked | Search::Absent => Search::Absent,
+            Search::Withheld => Search::Withheld,
             _ => Search::Denied,
         };
     }
@@ -122,6 +130,38 @@ impl Exchange {
         self.backlog.is_some()
     }
 
+    /// Starts again if the document has been deleted or created again.
+    pub(super) fn follow_life(&mut self, life: Life) {
+        if life == self.inbox.life {
+            return;
+        }
+        let was_sent = self.is_answered() && self.told.as_ref().is_some_and(|t| !t.0.is_empty());
+        let has_earlier = was_sent || self.is_offered() || self.inbox.refusal.is_some();
+        *self = Self {
+            inbox: Inbox::new(life),
+            search: self.search,
+            ..Self::default()
+        };
+        if has_earlier && life.generation() > 0 {
+            self.inbox.refusal = Some(EARLIER_GENERATION.into());
+        }
+    }
+
+    fn is_first_generation(&self) -> bool {
+        self.inbox.life.generation() == 0
+    }
+
+    /// Whether the peer has said that it has anything of the document.
+    fn is_offered(&self) -> bool {
+        let heads = self.unread.as_ref().map(|unread| &unread.heads);
+        (heads.or(self.their_heads.as_ref())).is_some_and(|heads| !heads.is_empty())
+    }
+
+    /// Whether the peer might mix the document with an earlier generation.
+    fn is_barred(&self) -> bool {
+        !self.is_first_generation() && self.inbox.refusal.is_some() && !self.is_answered()
+    }
+
     /// Stores what has arrived, and sends at most one message.
     pub(super) fn step(
         &mut self,
@@ -129,9 +169,6 @@ impl Exchange {
         peer: &mut Peer,
         doc: &DocRef,
     ) -> Result<Step, Fault> {
-        if !peer.may_read(doc) {
-            return Ok(self.withhold(peer, doc));
-        }
         match self.step_undamaged(ledger, peer, doc) {
             Err(Fault::Store(StoreError::Damaged)) => {
                 ledger.mark_damaged(doc);
@@ -144,12 +181,18 @@ impl Exchange {
 
     /// Treats the document as one that is not here, and takes nothing of it.
     pub(super) fn withhold(&mut self, peer: &mut Peer, doc: &DocRef) -> Step {
-        if self.search != Search::Absent {
+        if self.search != Search::Withheld {
             peer.send(peer.route.unavailable(doc.id().bare()));
         }
-        let refusal = self.inbox.refusal.take();
-        *self = Self::default();
-        (self.search, self.inbox.refusal) = (Search::Absent, refusal);
+        if self.inbox.life.is_deleted() && self.is_offered() {
+            self.inbox.refusal = Some(EARLIER_GENERATION.into());
+        }
+        self.inbox.clear();
+        *self = Self {
+            inbox: std::mem::take(&mut self.inbox),
+            search: Search::Withheld,
+            ..Self::default()
+        };
         Step::Unavailable
     }
 
@@ -164,6 +207,9 @@ impl Exchange {
             Admitted::Until(due) => Some(due),
             Admitted::Busy => return Ok(Step::Busy),
         };
+        if self.is_barred() {
+            return Ok(self.withhold(peer, doc));
+        }
         let place = ledger.index(doc)?.map(|index| (index.space, index.key));
         let log_end = place.map_or(Ok(0), |(space, _)| ledger.store.end(space).map(|e| e.pos))?;
         let Some(graph) = ledger.graph(doc)? else {
@@ -179,8 +225,10 @@ impl Exchange {
         {
             self.shared.clone_from(theirs);
         }
-        let is_offered = self.their_heads.as_ref().is_some_and(|h| !h.is_empty());
-        if heads.is_empty() && !is_offered {
+        if self.search == Search::Withheld {
+            self.search = Search::Unasked;
+        }
+        if heads.is_empty() && !self.is_offered() {
             return Ok(self.seek(peer, doc));
         }
 
@@ -224,10 +272,12 @@ impl Exchange {
             && (said.filter.entries() >= WHOLE_CHANGES_MIN || !said.last_sync.iter().all(is_known));
 
         // Unknown heads alone say nothing of what the peer has. Its changes come next.
-        let is_telling = knows_heads || !is_bare(&said);
+        let is_telling = !is_bare(&said) || self.inbox.refusal.is_some();
+        // Only heads that are all known prove that the peer has no earlier generation.
+        let can_start = knows_heads || is_telling && self.is_first_generation();
         match &mut self.backlog {
             Some(backlog) => backlog.correct(graph, &self.shared, &said.need),
-            None if is_telling || self.inbox.refusal.is_some() => {
+            None if can_start => {
                 self.backlog = Some(Backlog::new(graph, &self.shared, &said, log_end));
                 self.has_restarted = true;
             }
@@ -253,7 +303,7 @@ impl Exchange {
         match self.search {
             Search::Unasked => {
                 let request = SyncMessage {
-                    takes_whole: true,
+                    takes_whole: self.is_first_generation(),
                     ..SyncMessage::default()
                 };
                 peer.send_sync(doc.id(), request, Vec::new());
@@ -263,7 +313,7 @@ impl Exchange {
                 peer.send(peer.route.unavailable(doc.id().bare()));
                 self.search = Search::Absent;
             }
-            Search::Asked | Search::Absent | Search::Denied => {}
+            _ => {}
         }
         match self.search {
             Search::Asked => Step::Waiting(None),
@@ -289,7 +339,7 @@ impl Exchange {
             need,
             last_sync,
             filter,
-            takes_whole: self.invites_whole,
+            takes_whole: self.invites_whole && self.is_first_generation(),
             ..SyncMessage::default()
         }
     }

@@ -3,7 +3,8 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use tidesync_doc::{Batch, Chunks, DocRef, Hash, Ordered};
+use tidesync_doc::{Batch, Chunks, DocRef, Hash, Ordered, is_origin};
+use tidesync_queue::Life;
 
 use super::Peer;
 use crate::{
@@ -15,8 +16,12 @@ use crate::{
 /// Orphans are sorted again with each arrival, and this bounds the total.
 const SORTED_MAX: usize = 1 << 22;
 
+pub(super) const EARLIER_GENERATION: &str = "the peer has the document from before it was deleted";
+
 #[derive(Debug, Default)]
 pub(super) struct Inbox {
+    /// The life of the document that the changes are for. A stock peer knows nothing of lives.
+    pub(super) life: Life,
     /// What is next to be admitted, in order.
     entries: VecDeque<Entry>,
     /// Orphans, and what has arrived since they were sorted.
@@ -44,16 +49,26 @@ pub(super) enum Admitted {
 }
 
 impl Inbox {
+    pub(super) fn new(life: Life) -> Self {
+        Self {
+            life,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn add(&mut self, ledger: &mut Ledger, doc: &DocRef, chunks: Chunks) {
+        // Where a whole document's history begins cannot be seen without loading it.
+        if self.life.generation() > 0 && !chunks.snapshots.is_empty() {
+            self.refuse(ledger, doc, EARLIER_GENERATION.into());
+        }
         if self.refusal.is_some() {
             return;
         }
         for (saved, snapshot) in chunks.snapshots {
-            let entry = Entry::of_snapshot(doc, ledger.new_key(), saved.into(), snapshot);
-            self.entries.push_back(entry);
-            self.has_arrivals = true;
+            let (to, key) = ((doc, self.life), ledger.new_key());
+            (self.entries).push_back(Entry::of_snapshot(to, key, saved.into(), snapshot));
         }
-        self.has_arrivals |= !chunks.changes.is_empty();
+        self.has_arrivals |= !self.entries.is_empty() || !chunks.changes.is_empty();
         self.loose.extend(chunks.changes);
     }
 
@@ -116,11 +131,19 @@ impl Inbox {
         }
     }
 
-    pub(super) fn refuse(&mut self, ledger: &mut Ledger, doc: &DocRef, reason: String) {
-        ledger.trouble(doc, format!("a peer's changes were refused: {reason}"));
+    fn refuse(&mut self, ledger: &mut Ledger, doc: &DocRef, reason: String) {
+        if self.refusal.is_none() {
+            ledger.trouble(doc, format!("a peer's changes were refused: {reason}"));
+            self.refusal = Some(reason);
+        }
+        self.clear();
+    }
+
+    /// Drops the changes.
+    pub(super) fn clear(&mut self) {
         *self = Self {
-            refusal: Some(reason),
-            ..Self::default()
+            refusal: self.refusal.take(),
+            ..Self::new(self.life)
         };
     }
 
@@ -131,7 +154,19 @@ impl Inbox {
             return Ok(false);
         };
         let ordered = Ordered::new(&self.loose, |hash| graph.contains(hash), batch_bytes);
-        (self.loose, self.missing, self.has_arrivals) = (ordered.orphans, ordered.missing, false);
+        let (mut ready, mut orphans) = (ordered.ready, ordered.orphans);
+        if self.life.generation() > 0 {
+            let changes = ready.iter().flat_map(Batch::headers);
+            let origins = changes.filter(|change| is_origin(change.deps.len(), change.actor));
+            if !ledger.takes_origins(doc, &origins.map(|c| *c.hash).collect::<Vec<_>>())? {
+                self.refuse(ledger, doc, EARLIER_GENERATION.into());
+                return Ok(true);
+            } else if !orphans.is_empty() {
+                // The origin that gives them all away may be among the missing.
+                orphans.append(&mut ready);
+            }
+        }
+        (self.loose, self.missing, self.has_arrivals) = (orphans, ordered.missing, false);
         self.sorted = match self.loose.iter().map(Batch::len).sum::<usize>() {
             0 => 0,
             orphans => self.sorted + orphans,
@@ -139,8 +174,8 @@ impl Inbox {
         if self.sorted > SORTED_MAX {
             return Err(WireError::OutOfOrder("changes depend on some that never come").into());
         }
-        for batch in ordered.ready {
-            let entry = Entry::of_batch(doc, ledger.new_key(), Arc::new(batch));
+        for batch in ready {
+            let entry = Entry::of_batch((doc, self.life), ledger.new_key(), Arc::new(batch));
             self.entries.push_back(entry);
         }
         Ok(true)
