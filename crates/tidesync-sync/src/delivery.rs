@@ -27,8 +27,10 @@ pub struct Ticket {
 pub enum Fate {
     /// It is in the outbox.
     Pending,
-    /// The remote has it: on disk, unless it is a [stock server](crate::Node::is_stock).
+    /// The remote has it on disk.
     Delivered,
+    /// The remote is a stock server, which has shown that it holds it, perhaps only in memory.
+    Seen,
     /// It is in a dead letter or behind one, for this reason.
     Refused(String),
     /// The app discarded it.
@@ -74,23 +76,14 @@ impl Ledger {
         Ok(remote)
     }
 
-    /// The named remote if it syncs a space, or else the first.
-    pub(crate) fn route(&self, space: SpaceKey, name: Option<&str>) -> Result<Option<RemoteKey>> {
-        Ok(
-            match name.map(|name| self.store.remote(name)).transpose()? {
-                None => Some(self.store.first_remote(space)?),
-                Some(Some(remote)) => self.store.link(remote, space)?.map(|_| remote),
-                Some(None) => None,
-            },
-        )
-    }
-
     pub(crate) fn fate(&self, ticket: &Ticket, remote: Option<&str>) -> Result<Fate> {
         let Some(space) = ticket.space else {
             return Ok(Fate::NoRoute);
         };
-        let Some(remote) = self.route(space, remote)? else {
-            return Ok(Fate::NoRoute);
+        let remote = match remote.map(|name| self.store.remote(name)).transpose()? {
+            None => self.store.first_remote(space)?,
+            Some(Some(remote)) if self.store.link(remote, space)?.is_some() => remote,
+            Some(_) => return Ok(Fate::NoRoute),
         };
         let applies = |abandoned: &&Abandoned| abandoned.is_for(remote) && abandoned.covers(ticket);
         if let Some(abandoned) = self
@@ -112,7 +105,12 @@ impl Ledger {
             ordinal => self.store.delivered_edits(remote, space, ticket.doc)? >= ordinal,
         };
         if is_delivered {
-            return Ok(Fate::Delivered);
+            let is_stock = (self.store.link(remote, space)?).is_some_and(|link| link.is_stock());
+            return Ok(if is_stock {
+                Fate::Seen
+            } else {
+                Fate::Delivered
+            });
         }
         Ok(match self.store.lane(remote, ticket.doc)? {
             Some(lane) if lane.state == LaneState::Dead => {

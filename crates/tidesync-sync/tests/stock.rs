@@ -241,8 +241,7 @@ impl World {
         let standing = self.node.standing(self.links[SERVER].conn.unwrap());
         assert!(standing.unwrap().unwrap().idle);
         for ticket in &self.tickets {
-            assert_eq!(self.node.fate(ticket, None), Ok(Fate::Delivered));
-            assert_eq!(self.node.is_stock(ticket, None), Ok(true));
+            assert_eq!(self.node.fate(ticket, None), Ok(Fate::Seen));
         }
     }
 }

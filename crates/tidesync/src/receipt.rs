@@ -119,11 +119,8 @@ impl Awaited {
     pub(crate) fn check(self, node: &Node) -> Option<Self> {
         let result = match node.fate(&self.ticket, self.remote.as_deref()) {
             Ok(Fate::Pending) => return self.is_wanted().then_some(self),
-            Ok(Fate::Delivered) => match node.is_stock(&self.ticket, self.remote.as_deref()) {
-                Ok(false) => Ok(()),
-                Ok(true) => Err(Error::OnlySeen),
-                Err(error) => Err(error.into()),
-            },
+            Ok(Fate::Delivered) => Ok(()),
+            Ok(Fate::Seen) => Err(Error::OnlySeen),
             Ok(Fate::Refused(reason)) => Err(Error::Refused(reason)),
             Ok(Fate::Discarded) => Err(Error::Discarded),
             Ok(Fate::NoRoute) => Err(Error::NoRoute),

@@ -1,11 +1,11 @@
 //! Connections to stock peers: automerge-repo and samod, as clients or as servers.
 
 use tidesync_doc::{DocRef, Space};
-use tidesync_queue::{Origin, Result};
+use tidesync_queue::Origin;
 
 use super::Node;
 use crate::{
-    ConnId, Dial, Listen, Ticket,
+    ConnId, Dial, Listen,
     session::{Session, Stock},
     wire::{FrameWriter, Route, StockMessage},
 };
@@ -31,20 +31,6 @@ impl Node {
     pub fn receive_stock(&mut self, conn: ConnId, message: StockMessage) {
         self.connections.touch(conn);
         let _ = self.write(|ledger, all| all.receive_stock(ledger, conn, message.body));
-    }
-
-    /// Whether the remote that an edit's [fate](Self::fate) refers to is a stock server, which
-    /// only ever sees an edit.
-    pub fn is_stock(&self, ticket: &Ticket, remote: Option<&str>) -> Result<bool> {
-        let Some(space) = ticket.space else {
-            return Ok(false);
-        };
-        let remote = self.ledger.route(space, remote)?;
-        let link = remote.map(|remote| self.store().link(remote, space));
-        Ok(link
-            .transpose()?
-            .flatten()
-            .is_some_and(|link| link.is_stock()))
     }
 
     /// Says that the app is looking for a document. A stock server sends only what it is asked

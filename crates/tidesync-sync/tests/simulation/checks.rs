@@ -60,7 +60,7 @@ impl World {
                     assert!(there.contains(&edit.id), "{edit:?} is not delivered");
                 }
                 Fate::Delivered | Fate::Discarded => {}
-                Fate::NoRoute => panic!("{edit:?} has no route"),
+                Fate::NoRoute | Fate::Seen => panic!("{edit:?} has no route to a replica"),
                 Fate::Pending | Fate::Refused(_) => self.devices[device].undelivered.push(edit),
             }
         }

@@ -3,15 +3,18 @@
 //! A stock peer answers every message for as long as the two sides' heads differ. So this side
 //! speaks only when it has something new to say, or the two would never stop.
 
+mod availability;
+
 use std::time::Duration;
 
+use availability::Search;
 use tidesync_doc::{DocRef, Graph, Hash, SyncMessage};
-use tidesync_queue::{Life, Pos, StoreError};
+use tidesync_queue::{Pos, StoreError};
 
 use super::{
     Peer,
     backlog::Backlog,
-    inbox::{Admitted, EARLIER_GENERATION, Inbox},
+    inbox::{Admitted, Inbox},
 };
 use crate::{ledger::Ledger, session::Fault, wire::stock::Sync};
 
@@ -44,23 +47,6 @@ pub(super) struct Exchange {
     search: Search,
 }
 
-/// Whether the other side has the document.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-enum Search {
-    #[default]
-    Unasked,
-    /// The peer lacks it, and waits to hear whether this side does.
-    Asking,
-    /// This side lacks it, and waits to hear whether the peer does.
-    Asked,
-    /// Neither has it, and both know. Whichever gets it tells the other.
-    Absent,
-    /// The peer answered an offer of it with `doc-unavailable`.
-    Denied,
-    /// The peer has been told that it is unavailable, whatever either side has.
-    Withheld,
-}
-
 /// Where an exchange stands after a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
@@ -89,13 +75,7 @@ impl Exchange {
             self.inbox.refusal = None;
         }
         self.inbox.add(ledger, doc, sync.chunks);
-        self.search = match (message.heads.is_empty(), sync.is_request, self.search) {
-            (true, true, Search::Asked) => Search::Absent,
-            (true, true, _) | (true, false, Search::Unasked) => Search::Asking,
-            (_, _, Search::Withheld) => Search::Withheld,
-            (true, false, Search::Denied) | (false, ..) => Search::Unasked,
-            (true, false, search) => search,
-        };
+        self.search = self.search.after(&message, sync.is_request);
         self.is_doubted = !sync.is_request && is_bare(&message);
         message.is_reset |= sync.is_request
             || self.is_read_only && !message.is_read_only
@@ -104,62 +84,9 @@ impl Exchange {
         self.unread = Some(Box::new(message));
     }
 
-    pub(super) fn hear_unavailable(&mut self) {
-        self.search = match self.search {
-            Search::Asked | Search::Absent => Search::Absent,
-            Search::Withheld => Search::Withheld,
-            _ => Search::Denied,
-        };
-    }
-
-    /// Why the peer is not going to take this side's changes, if it has said so.
-    pub(super) fn rejection(&self) -> Option<&'static str> {
-        match (self.search, self.is_read_only) {
-            (Search::Denied, _) => Some("the server denies access to the document"),
-            (_, true) => Some("the server lets this replica only read the document"),
-            _ => None,
-        }
-    }
-
-    pub(super) fn is_denied(&self) -> bool {
-        self.search == Search::Denied
-    }
-
     /// Whether the peer has said what it has.
     pub(super) fn is_answered(&self) -> bool {
         self.backlog.is_some()
-    }
-
-    /// Starts again if the document has been deleted or created again.
-    pub(super) fn follow_life(&mut self, life: Life) {
-        if life == self.inbox.life {
-            return;
-        }
-        let was_sent = self.is_answered() && self.told.as_ref().is_some_and(|t| !t.0.is_empty());
-        let has_earlier = was_sent || self.is_offered() || self.inbox.refusal.is_some();
-        *self = Self {
-            inbox: Inbox::new(life),
-            search: self.search,
-            ..Self::default()
-        };
-        if has_earlier && life.generation() > 0 {
-            self.inbox.refusal = Some(EARLIER_GENERATION.into());
-        }
-    }
-
-    fn is_first_generation(&self) -> bool {
-        self.inbox.life.generation() == 0
-    }
-
-    /// Whether the peer has said that it has anything of the document.
-    fn is_offered(&self) -> bool {
-        let heads = self.unread.as_ref().map(|unread| &unread.heads);
-        (heads.or(self.their_heads.as_ref())).is_some_and(|heads| !heads.is_empty())
-    }
-
-    /// Whether the peer might mix the document with an earlier generation.
-    fn is_barred(&self) -> bool {
-        !self.is_first_generation() && self.inbox.refusal.is_some() && !self.is_answered()
     }
 
     /// Stores what has arrived, and sends at most one message.
@@ -177,23 +104,6 @@ impl Exchange {
             }
             other => other,
         }
-    }
-
-    /// Treats the document as one that is not here, and takes nothing of it.
-    pub(super) fn withhold(&mut self, peer: &mut Peer, doc: &DocRef) -> Step {
-        if self.search != Search::Withheld {
-            peer.send(peer.route.unavailable(doc.id().bare()));
-        }
-        if self.inbox.life.is_deleted() && self.is_offered() {
-            self.inbox.refusal = Some(EARLIER_GENERATION.into());
-        }
-        self.inbox.clear();
-        *self = Self {
-            inbox: std::mem::take(&mut self.inbox),
-            search: Search::Withheld,
-            ..Self::default()
-        };
-        Step::Unavailable
     }
 
     fn step_undamaged(
@@ -238,10 +148,12 @@ impl Exchange {
             _ => (Vec::new(), false),
         };
         let is_waiting = !need.is_empty() || !self.inbox.is_empty() || !self.is_answered();
-        let step = match () {
-            () if !is_all_sent && !chunks.is_empty() => Step::More,
-            () if is_waiting && !self.is_denied() => Step::Waiting(retry_at),
-            () => Step::Level { is_all_sent },
+        let step = if !is_all_sent && !chunks.is_empty() {
+            Step::More
+        } else if is_waiting && !self.is_denied() {
+            Step::Waiting(retry_at)
+        } else {
+            Step::Level { is_all_sent }
         };
         let news = Some((heads, need));
         if news != self.told || !chunks.is_empty() || self.has_supposed && self.is_doubted {
@@ -296,29 +208,6 @@ impl Exchange {
             .collect();
         need.sort_unstable();
         need
-    }
-
-    /// Neither side is known to have the document.
-    fn seek(&mut self, peer: &mut Peer, doc: &DocRef) -> Step {
-        match self.search {
-            Search::Unasked => {
-                let request = SyncMessage {
-                    takes_whole: self.is_first_generation(),
-                    ..SyncMessage::default()
-                };
-                peer.send_sync(doc.id(), request, Vec::new());
-                self.search = Search::Asked;
-            }
-            Search::Asking => {
-                peer.send(peer.route.unavailable(doc.id().bare()));
-                self.search = Search::Absent;
-            }
-            _ => {}
-        }
-        match self.search {
-            Search::Asked => Step::Waiting(None),
-            _ => Step::Unavailable,
-        }
     }
 
     fn message(&mut self, graph: &Graph, is_all_sent: bool) -> SyncMessage {

@@ -8,6 +8,8 @@ use crate::{
     wire::Ephemeral,
 };
 
+const SHOWN_MAX: usize = 1 << 14;
+
 impl Stock {
     /// The document of an ephemeral message and who speaks there, unless it is to be dropped.
     /// automerge-repo's clients send back those of others: only a server speaks for anyone else.
@@ -37,6 +39,10 @@ impl Stock {
     /// The message that tells the peer a notice. It hears that a member has gone only if it was
     /// shown that member, so an app without presence gets nothing that it does not expect.
     pub(crate) fn translate(&mut self, doc: &DocRef, notice: &Notice) -> Option<Ephemeral> {
+        // The members of a room that closes go without a word.
+        if self.shown.len() > SHOWN_MAX {
+            self.shown.clear();
+        }
         let member = (doc.clone(), notice.member.clone());
         match notice.signal {
             Signal::Message(_) => {}
