@@ -127,3 +127,40 @@ async fn a_space_s_listener_that_lags_is_told_so_and_goes_on() {
     sync(&writer, &url).await;
     assert_eq!(changes.next().await, Some(SpaceChange::Reset));
 }
+
+#[tokio::test]
+async fn a_document_that_arrives_whole_or_is_deleted_is_reset() {
+    let folder = Folder::new();
+    let (relay, url) = folder.relay("relay").await;
+    let writer = folder.open("writer").await;
+    let doc = writer.doc("d").await.unwrap();
+    for position in 0..20_000 {
+        let typing = doc.edit_pipelined(|d| d.splice("/t", position, 0, "x"));
+        typing.await.unwrap();
+    }
+    writer.compact().await.unwrap();
+    sync(&writer, &url).await;
+    close(writer).await;
+    relay.compact().await.unwrap();
+
+    let fresh = folder.open("fresh").await;
+    let mut changes = fresh.changes("default").await.unwrap();
+    sync(&fresh, &url).await;
+    assert_eq!(next(&mut changes).await, ("d".into(), Change::Reset));
+    relay.delete("d").await.unwrap();
+    assert_eq!(next(&mut changes).await, ("d".into(), Change::Reset));
+    assert!(!fresh.contains("d").await.unwrap());
+}
+
+/// As in a `select!` loop whose other branch reads the document.
+#[tokio::test]
+async fn a_watcher_that_is_not_being_polled_does_not_keep_the_document_locked() {
+    let folder = Folder::new();
+    let doc = folder.open("a").await.doc("d").await.unwrap();
+    let mut values = doc.watch::<Option<i64>>("/n");
+    eventually(async || {
+        let polled = doc.read(|_| Ok(values.next().now_or_never()));
+        polled.await.unwrap().is_some()
+    })
+    .await;
+}

@@ -108,8 +108,7 @@ async fn no_one_but_its_author_makes_a_copy() {
     let folder = Folder::new();
     let [(a, of_a), (b, of_b)] = clash(&folder, Policy::LastWriteWins).await;
     // Now `b` loses too, at a path that is listed after the one that `a` lost at.
-    b.pause();
-    status_where(&b, |it| it.remotes[0].connection == Connection::Paused).await;
+    go_offline(&b).await;
     of_b.edit(|d| d.put("/z", "b")).await.unwrap();
     (of_a.edit(|d| d.put("/pad", 1).and(d.put("/z", "a"))).await).unwrap();
     b.resume();
@@ -124,4 +123,30 @@ async fn no_one_but_its_author_makes_a_copy() {
     };
     eventually(async || copy_has("b").await).await;
     assert!(!copy_has("a").await);
+}
+
+#[tokio::test]
+async fn a_copy_that_was_deleted_is_not_made_again() {
+    let folder = Folder::new();
+    let [(a, of_a), (b, of_b)] = clash(&folder, Policy::ConflictedCopy).await;
+    let copies = async || a.list("default").await.unwrap().split_off(1);
+    eventually(async || copies().await.len() == 1).await;
+    let first = copies().await.remove(0);
+    doc_where(&a.find(&first).await.unwrap(), |json| json["title"] == "a").await;
+    a.delete(&first).await.unwrap();
+
+    // A new handle knows nothing of the first copy. Its second one shows that it got past it.
+    let of_a = of_a.with_policy("", Policy::ConflictedCopy).unwrap();
+    go_offline(&b).await;
+    of_a.edit(|d| d.put("/z", "a")).await.unwrap();
+    (of_b.edit(|d| d.put("/pad", 1).and(d.put("/z", "b"))).await).unwrap();
+    b.resume();
+    eventually(async || !copies().await.is_empty()).await;
+    assert!(!copies().await.contains(&first));
+    assert_eq!(a.status().await.unwrap().last_error, None);
+}
+
+async fn go_offline(replica: &Replica) {
+    replica.pause();
+    status_where(replica, |it| it.remotes[0].connection == Connection::Paused).await;
 }

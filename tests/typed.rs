@@ -78,3 +78,25 @@ async fn an_undo_is_saved_and_delivered_like_any_edit() {
     doc_where(&theirs, |json| json["t"] == "ours!").await;
     folder.run("a", &["check"]).await.ok();
 }
+
+#[tokio::test]
+async fn a_recreated_document_starts_afresh_for_watchers_templates_and_undo() {
+    let folder = Folder::new();
+    let a = folder.open("a").await;
+    let doc = a.doc("note").await.unwrap();
+    let undo = doc.track_undo().await.unwrap();
+    doc.edit(|d| d.template(&Note::default())).await.unwrap();
+    (doc.update("", |note: &mut Note| note.views += 1).await).unwrap();
+    let mut notes = doc.watch::<Option<Counter>>("/views");
+    assert_eq!(notes.next().await, Some(Ok(Some(Counter(1)))));
+
+    a.delete("note").await.unwrap();
+    assert!(matches!(
+        soon(notes.next()).await,
+        Some(Err(Error::Deleted(_)))
+    ));
+    let doc = a.recreate("note").await.unwrap();
+    doc.edit(|d| d.template(&Note::default())).await.unwrap();
+    assert_eq!(soon(notes.next()).await, Some(Ok(Some(Counter(0)))));
+    assert!(!undo.undo().await.unwrap());
+}

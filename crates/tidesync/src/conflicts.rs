@@ -7,7 +7,7 @@ use futures::{Stream, StreamExt, future::ready};
 use tidesync_doc::{Conflict, ConflictedCopy, DocRef, Policy};
 use tokio::task::AbortHandle;
 
-use crate::{Doc, Result, blocking, changes::Versions};
+use crate::{Doc, Error, Result, blocking, changes::Versions};
 
 /// Makes a document's conflicted copies for as long as a handle holds it.
 #[derive(Debug)]
@@ -59,6 +59,9 @@ impl Doc {
         });
         let mut done = HashSet::default();
         while let Some(due) = lists.next().await {
+            if matches!(due, Err(Error::Deleted(_))) {
+                continue;
+            }
             if let Err(error) = self.make_new_copies(due, &mut done).await {
                 let reason = format!("{}: no conflicted copy could be made: {error}", self.name);
                 tracing::warn!(reason);
@@ -92,6 +95,10 @@ impl Doc {
         }
         let (name, this, state) = (copy.doc.clone(), self.clone(), self.open.current().await?);
         let write = blocking(move || this.read_locked(&state, |view| copy.prepare(view))).await??;
-        self.replica.doc(name).await?.edit(write).await.map(drop)
+        match async { self.replica.doc(name).await?.edit(write).await }.await {
+            // The user has seen the copy and is done with it.
+            Err(Error::Deleted(_)) => Ok(()),
+            other => other.map(drop),
+        }
     }
 }

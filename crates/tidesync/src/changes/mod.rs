@@ -159,8 +159,10 @@ impl Doc {
             rested: Instant::now(),
         };
         let values = stream::unfold((follower, read), |(mut follower, read)| async {
-            let (value, read) = follower.next(read).await?;
-            Some((value, (follower, read)))
+            follower.wait().await?;
+            // In a task, since a stream that is not being polled must not hold or queue for the lock.
+            let runtime = follower.doc.replica.shared.engine.runtime().clone();
+            runtime.spawn(follower.read(read)).await.ok()?
         });
         Box::pin(values.take_until(self.replica.shared.engine.stopped()))
     }
@@ -183,30 +185,31 @@ struct Follower {
 }
 
 impl Follower {
-    async fn next<T, F>(&mut self, mut read: F) -> Option<(Result<T>, F)>
-    where
-        T: Send + 'static,
-        F: FnMut(View<'_>) -> Result<T, DocError> + Send + 'static,
-    {
+    async fn wait(&mut self) -> Option<()> {
         match (self.seen, self.wanted) {
-            (None, _) => {}
+            (None, _) => return Some(()),
             (Some(seen), Versions::Remote) => {
                 self.versions.wait_for(|count| *count != seen).await.ok()?;
             }
             (Some(_), Versions::All) => self.versions.changed().await.ok()?,
         }
         sleep_until(self.rested).await;
+        Some(())
+    }
+
+    async fn read<T, F>(mut self, mut read: F) -> Option<(Result<T>, (Self, F))>
+    where
+        T: Send + 'static,
+        F: FnMut(View<'_>) -> Result<T, DocError> + Send + 'static,
+    {
         let state = self.doc.open.current().await;
         self.seen = Some(*self.versions.borrow_and_update());
-        let (doc, began) = (self.doc.clone(), Instant::now());
         let read = move || {
-            (
-                state.and_then(|state| doc.read_locked(&state, &mut read)),
-                read,
-            )
+            let began = Instant::now();
+            let value = state.and_then(|state| self.doc.read_locked(&state, &mut read));
+            self.rested = Instant::now() + began.elapsed() * REST_FACTOR;
+            (value, (self, read))
         };
-        let outcome = blocking(read).await.ok()?;
-        self.rested = Instant::now() + began.elapsed() * REST_FACTOR;
-        Some(outcome)
+        blocking(read).await.ok()
     }
 }

@@ -19,7 +19,7 @@ use tidesync_doc::{Clock, DocRef, Space};
 use tokio::sync::{Notify, broadcast};
 
 use super::{Change, receive};
-use crate::{Replica, Result, engine::Handle, lock};
+use crate::{Replica, Result, engine::Handle, lock, open_doc::OpenDoc};
 
 /// A listener that falls this many changes behind, or this many documents, is told so.
 const BACKLOG_MAX: usize = 4096;
@@ -31,7 +31,7 @@ pub enum SpaceChange {
     Document {
         /// Which.
         doc: DocRef,
-        /// How. A document that arrived whole, as a snapshot, has a [`Change::Reset`].
+        /// How. A document that arrived as a snapshot, or was deleted, has a [`Change::Reset`].
         change: Change,
     },
     /// The listener lagged, and any document may have changed.
@@ -129,6 +129,14 @@ impl Channel {
         }
     }
 
+    /// Loading announces what is unheard. What is left after it could not be loaded.
+    async fn load(self: Arc<Self>, open: Arc<OpenDoc>) {
+        drop(open.current().await);
+        if self.take_unheard(&open.doc).is_some() {
+            self.announce(open.doc.clone(), Change::Reset);
+        }
+    }
+
     /// Has the node report arrivals in this space for as long as it has listeners.
     fn tell_node(&self) {
         let (space, handle) = (self.space.clone(), self.engine.clone());
@@ -168,12 +176,10 @@ impl Replica {
                     change = receive(&mut receiver, SpaceChange::Reset) => break change?,
                     doc = channel.next_unheard() => doc,
                 };
-                // Loading announces what is unheard. What is left could not be loaded.
                 let open = shared.upgrade()?.open_doc(&doc);
-                drop(open.current().await);
-                if channel.take_unheard(&doc).is_some() {
-                    channel.announce(doc, Change::Reset);
-                }
+                // In a task, since a stream that is not being polled must not hold the lock.
+                let load = channel.engine.runtime().spawn(channel.clone().load(open));
+                load.await.ok()?;
             };
             Some((change, (receiver, channel, shared)))
         });
