@@ -81,7 +81,7 @@ pub(crate) fn run(stores: &Path, shrink: usize) -> Result<()> {
         columns.push(rows);
     }
     let [small, middle, large] = sizes;
-    println!("| One field of one item | {small} items | {middle} items | {large} items |");
+    println!("| Median time | {small} items | {middle} items | {large} items |");
     println!("| --- | --- | --- | --- |");
     for (row, (name, _)) in columns[0].iter().enumerate() {
         let cells: Vec<_> = (columns.iter().map(|rows| format!("{:.1?}", rows[row].1))).collect();
@@ -137,13 +137,30 @@ async fn with_tidesync(scratch: &Scratch, size: usize) -> Result<Vec<Row>> {
     let copy = reader.find("list").await?;
     reader.compact().await?;
     let remote = until_heard(&doc, &copy, "remote", size).await?;
-    for replica in [reader, writer] {
-        replica.close(Duration::ZERO).await?;
+    reader.close(Duration::ZERO).await?;
+    let listing = typical(UPDATES, async |_| Ok(doc.conflicts().await.map(drop)?));
+    let listing = listing.await?;
+    let undo = doc.track_undo().await?;
+    for round in 0..UPDATES {
+        retitle(&doc, "undone", round, size).await?;
     }
+    let undoing = typical(UPDATES, async |_| {
+        ensure!(undo.undo().await?);
+        Ok(())
+    });
+    let undoing = undoing.await?;
+    let keystroke = keystroke_until_heard(&writer, size).await?;
+    writer.close(Duration::ZERO).await?;
     Ok(vec![
-        ("An edit by path, with no listener", unheard),
+        ("One field by path, with no listener", unheard),
         ("The same, until its event", local),
         ("The same, until its event on another replica", remote),
+        (
+            "A keystroke among ten times as many, until its event",
+            keystroke,
+        ),
+        ("Undo, until on disk", undoing),
+        ("Listing conflicts", listing),
         ("`update` of the item, until on disk", item),
         ("`update` of the whole document, until on disk", whole),
     ])
@@ -164,6 +181,20 @@ async fn until_heard(edited: &Doc, heard: &Doc, title: &str, size: usize) -> Res
         retitle(edited, title, round, size).await?;
         let change = changes.next().await;
         ensure!(matches!(change, Some(Change::Patched { patches, .. }) if patches.len() == 1));
+        Ok(())
+    });
+    timed.await
+}
+
+async fn keystroke_until_heard(replica: &Replica, size: usize) -> Result<Duration> {
+    let (doc, text) = (replica.doc("text").await?, "keystrokes".repeat(size));
+    doc.edit(|d| d.splice("/body", 0, 0, &text)).await?;
+    replica.compact().await?;
+    let mut changes = doc.changes();
+    let timed = typical(EVENTS, async |round| {
+        let position = spread(round, text.len());
+        (doc.edit_pipelined(|d| d.splice("/body", position, 0, "x"))).await?;
+        ensure!(matches!(changes.next().await, Some(Change::Patched { .. })));
         Ok(())
     });
     timed.await

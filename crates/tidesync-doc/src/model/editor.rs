@@ -85,16 +85,19 @@ impl Editor {
         self.pen()?.delete(&place.parent, place.prop)
     }
 
-    /// Removes a range of a list or a text.
-    pub(super) fn remove_range(
+    /// Inserts a run of items at once. One by one, each would pass all the deleted ones after it.
+    pub(super) fn insert_all(
         &mut self,
-        path: &str,
+        list: &str,
         index: usize,
-        length: usize,
+        values: Vec<Value>,
     ) -> Result<(), DocError> {
-        self.take_room(length, 0)?;
-        let (_, id) = self.source()?.require(path::parse(path)?)?;
-        self.pen()?.remove(&id, index, length)
+        let list = self.path_to_write(list)?;
+        for value in &values {
+            self.take_room(value.ops(list.count() + 1)?, value.bytes())?;
+        }
+        let (_, id) = self.find_or_create(list, Value::List(Vec::new()))?;
+        self.pen()?.insert_all(&id, index, values)
     }
 
     /// Adds to the counter at `path`, which starts at zero if it is missing.
@@ -150,10 +153,12 @@ impl Editor {
         path: &Pointer,
         empty: Value,
     ) -> Result<path::Found<'static>, DocError> {
-        match self.find(path)? {
-            Some(found) => Ok(found),
-            None => self.create(path, empty),
-        }
+        let found = match self.find(path)? {
+            Some(found) => found,
+            None => self.create(path, empty)?,
+        };
+        self.draft.journal.expect(&found.1, path);
+        Ok(found)
     }
 
     pub(super) fn create(
@@ -244,7 +249,7 @@ impl Editor {
             Value::Map(map) => self.fill_map(id, map),
             Value::Text(text) => pen.splice(id, 0, 0, &text),
             Value::Counter(count) if count != 0 => pen.increment(&ROOT, key.into(), count),
-            Value::List(items) => pen.fill_list(id, items),
+            Value::List(items) => pen.insert_all(id, 0, items),
             _ => Ok(()),
         }
     }

@@ -5,32 +5,48 @@
 //! log serves only for `apply_changes`, which costs the size of the document anyway.
 
 use automerge::{Automerge, ObjId, PatchLog, Prop, ReadDoc};
+use jsonptr::{Pointer, PointerBuf};
 
 use super::{Action, Mark, Patch, TextUnit, Value, patch, source::Source};
 
 #[derive(Debug, Default)]
-pub(super) struct Journal(Option<Vec<Patch>>);
+pub(super) struct Journal {
+    patches: Option<Vec<Patch>>,
+    /// The path of the object that is being written to. Finding one by its id can take a scan.
+    located: Option<(ObjId, PointerBuf)>,
+}
 
 impl Journal {
     pub(super) fn is_wanted(&self) -> bool {
-        self.0.is_some()
+        self.patches.is_some()
     }
 
     pub(super) fn set_wanted(&mut self, is_wanted: bool) {
-        self.0 = is_wanted.then(|| self.take());
+        self.patches = is_wanted.then(|| self.take());
     }
 
     /// An empty one that is wanted if this one is.
     pub(super) fn fresh(&self) -> Self {
-        Self(self.is_wanted().then(Vec::new))
+        Self {
+            patches: self.is_wanted().then(Vec::new),
+            located: None,
+        }
     }
 
     pub(super) fn append(&mut self, mut other: Self) {
-        (self.0.iter_mut()).for_each(|patches| patches.append(&mut other.take()));
+        (self.patches.iter_mut()).for_each(|patches| patches.append(&mut other.take()));
     }
 
     pub(super) fn take(&mut self) -> Vec<Patch> {
-        self.0.as_mut().map(std::mem::take).unwrap_or_default()
+        self.patches
+            .as_mut()
+            .map(std::mem::take)
+            .unwrap_or_default()
+    }
+
+    /// Says where the object of the next write is.
+    pub(super) fn expect(&mut self, obj: &ObjId, path: &Pointer) {
+        self.located = self.is_wanted().then(|| (obj.clone(), path.to_buf()));
     }
 
     pub(super) fn log(&self) -> PatchLog {
@@ -38,7 +54,8 @@ impl Journal {
     }
 
     pub(super) fn record(&mut self, doc: &Automerge, mut log: PatchLog) {
-        if let Some(patches) = &mut self.0 {
+        self.located = None;
+        if let Some(patches) = &mut self.patches {
             patches.extend(patch::convert(doc, doc.make_patches(&mut log)));
         }
     }
@@ -50,8 +67,15 @@ impl Journal {
         (obj, prop): (&ObjId, Option<&Prop>),
         action: impl FnOnce() -> Action,
     ) {
-        let Some(patches) = &mut self.0 else { return };
-        let Ok((mut path, true)) = Source::plain(doc).locate(obj) else {
+        let Some(patches) = &mut self.patches else {
+            return;
+        };
+        // A write to any other object may shift this one.
+        if self.located.as_ref().is_none_or(|(known, _)| known != obj) {
+            let place = Source::plain(doc).locate(obj).ok();
+            self.located = place.and_then(|(path, is_there)| is_there.then(|| (obj.clone(), path)));
+        }
+        let Some((_, mut path)) = self.located.clone() else {
             return;
         };
         if let Some(prop) = prop {

@@ -42,17 +42,21 @@ impl Pen<'_> {
         Ok(())
     }
 
-    /// Puts the first items in an empty list.
-    pub(super) fn fill_list(self, list: &ObjId, values: Vec<Value>) -> Result<(), DocError> {
+    pub(super) fn insert_all(
+        self,
+        list: &ObjId,
+        index: usize,
+        values: Vec<Value>,
+    ) -> Result<(), DocError> {
         if !values.is_empty() {
             self.journal.note(self.tx, (list, None), || Action::Insert {
-                index: 0,
+                index,
                 values: values.clone(),
             });
         }
         let encoding = self.tx.text_encoding();
         let items = values.into_iter().map(|item| item.into_hydrated(encoding));
-        Ok(self.tx.splice(list, 0, 0, items)?)
+        Ok(self.tx.splice(list, index, 0, items)?)
     }
 
     /// Removes a key or an item, which must be there.

@@ -81,6 +81,11 @@ impl Value {
         }
     }
 
+    /// Whether the two are equal as JSON, where a string equals text and NaN equals itself.
+    pub(super) fn looks_like(&self, other: &Self) -> bool {
+        self == other || self.to_json() == other.to_json()
+    }
+
     /// The part of it that these keys and indexes lead to.
     pub(super) fn descend<'a>(self, mut path: impl Iterator<Item = Token<'a>>) -> Option<Self> {
         path.try_fold(self, |value, token| match (value, token.to_index()) {

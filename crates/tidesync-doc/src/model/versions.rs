@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use automerge::{ActorId, Automerge, ChangeHash, ReadDoc};
+use automerge::{ActorId, Automerge, ChangeHash, ObjId, ReadDoc};
 
 use super::{
     Action, DocError, Document, Editor, Expand, Mark, Patch, Value, View, patch, path,
@@ -134,18 +134,24 @@ impl Editor {
             Action::Put(value) => self.put(&path, value),
             Action::Delete => self.delete(&path),
             Action::Increment(amount) => self.increment(&path, amount),
-            Action::Insert { index, values } => (index..)
-                .zip(values)
-                .try_for_each(|(index, value)| self.insert(&format!("{path}/{index}"), value)),
+            Action::Insert { index, values } => self.insert_all(&path, index, values),
             Action::InsertText { index, text } => self.splice(&path, index, 0, &text),
-            Action::Remove { index, length } => self.remove_range(&path, index, length),
+            Action::Remove { index, length } => {
+                self.take_room(length, 0)?;
+                let sequence = self.sequence(&path)?;
+                self.pen()?.remove(&sequence, index, length)
+            }
             Action::Conflict | Action::Marks(_) => Ok(()),
         }
     }
 
+    fn sequence(&self, path: &str) -> Result<ObjId, DocError> {
+        Ok(self.source()?.require(path::parse(path)?)?.1)
+    }
+
     /// Restored text takes on the marks around it, so marks are compared once it is all there.
     fn set_marks(&mut self, path: &str, wanted: Vec<Mark>) -> Result<(), DocError> {
-        let (_, text) = self.source()?.require(path::parse(path)?)?;
+        let text = self.sequence(path)?;
         let present = self.source()?.marks(&text)?;
         let extra = present.iter().filter(|mark| !wanted.contains(mark));
         let extra = extra.map(|mark| Mark::new(mark.range.clone(), &mark.name, Value::Null));

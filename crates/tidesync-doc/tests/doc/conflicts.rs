@@ -48,8 +48,10 @@ fn a_choice_follows_its_item_and_is_refused_once_outdated() {
 fn keeping_the_winner_keeps_edits_that_are_under_way_in_it() {
     let (mut a, mut b) = clash("/map/t", ["A", "B"].map(|text| Value::Text(text.into())));
     let conflict = a.conflicts().remove(0);
-    (a.edit(|d| d.resolve(&conflict, conflict.winner.clone()))).unwrap();
     a.edit(|d| d.splice("/map/t", 0, 0, "<")).unwrap();
+    let dropping_it = a.edit(|d| d.resolve(&conflict, None));
+    assert_eq!(dropping_it, Err(DocError::Outdated("/map/t".into())));
+    (a.edit(|d| d.resolve(&conflict, conflict.winner.clone()))).unwrap();
     b.edit(|d| d.splice("/map/t", 1, 0, ">")).unwrap();
     meet(&mut a, &mut b);
     assert_eq!(

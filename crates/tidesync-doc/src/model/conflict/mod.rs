@@ -116,7 +116,7 @@ impl Conflict {
         {
             for found in others {
                 let value = source.read(found, 0)?;
-                if value != *won && !is_untouched_seed(&found.1, &value) {
+                if !value.looks_like(won) && !is_untouched_seed(&found.1, &value) {
                     losers.push(value);
                     outvoted.push(found.1.clone());
                 }
@@ -135,6 +135,30 @@ impl Conflict {
             },
         })
     }
+
+    /// Its key or index now, unless it has other values than when it was listed.
+    fn place_if_unchanged(
+        &self,
+        source: Source<'_, impl ReadDoc>,
+        ignores_winner: bool,
+    ) -> Result<Option<Prop>, DocError> {
+        let site = &self.site;
+        let Some(prop) = site.prop(source.doc) else {
+            return Ok(None);
+        };
+        let rivals = source.rivals(&site.parent, prop.clone())?;
+        let outvoted = rivals.iter().filter(|(_, id)| site.outvoted.contains(id));
+        let removed = site.removed.iter().cloned();
+        let removed = removed.map(|(kind, id)| (automerge::Value::Object(kind), id));
+        let winner = rivals.last().filter(|_| !ignores_winner);
+        let found = outvoted.cloned().chain(removed).chain(winner.cloned());
+        let mut is_unchanged =
+            source.locate(&site.parent)?.1 && rivals.iter().map(|(_, id)| id).eq(&site.rivals);
+        for (found, listed) in found.zip(self.losers.iter().chain(&self.winner)) {
+            is_unchanged &= source.read(&found, 0)?.looks_like(listed);
+        }
+        Ok(is_unchanged.then_some(prop))
+    }
 }
 
 impl Editor {
@@ -142,33 +166,20 @@ impl Editor {
     /// what is there.
     ///
     /// It fails with [`DocError::Outdated`] if the place has been written to since the conflict
-    /// was listed, or a losing value has changed, so a choice never drops what the user has not seen.
+    /// was listed, or a value that the choice drops has changed. So nothing unseen is lost.
     pub fn resolve(&mut self, conflict: &Conflict, choice: Option<Value>) -> Result<(), DocError> {
         let site = &conflict.site;
-        let outdated = || DocError::Outdated(conflict.path.clone());
+        let keeps_winner = choice == conflict.winner;
         let source = self.source()?.unmerged();
-        let prop = site.prop(source.doc).ok_or_else(outdated)?;
-        let rivals = source.rivals(&site.parent, prop.clone())?;
-        let outvoted = rivals.iter().filter(|(_, id)| site.outvoted.contains(id));
-        let removed =
-            (site.removed.iter()).map(|(kind, id)| (automerge::Value::Object(*kind), id.clone()));
-        let losers = outvoted
-            .cloned()
-            .chain(removed)
-            .map(|it| source.read(&it, 0));
-        if !source.locate(&site.parent)?.1
-            || !rivals.iter().map(|(_, id)| id).eq(&site.rivals)
-            || !same(&losers.collect::<Result<Vec<_>, _>>()?, &conflict.losers)
-        {
-            return Err(outdated());
-        }
+        let Some(prop) = conflict.place_if_unchanged(source, keeps_winner)? else {
+            return Err(DocError::Outdated(conflict.path.clone()));
+        };
         let path = source.path_of(&site.parent, &prop)?;
-
         for (kind, id) in &site.removed {
             self.empty(*kind, id)?;
         }
         match choice {
-            _ if choice == conflict.winner => self.remove_losers(&site.rivals),
+            _ if keeps_winner => self.remove_losers(&site.rivals),
             Some(value) => self.write(&path, value, false),
             None => self.pen()?.delete(&site.parent, prop),
         }
@@ -221,12 +232,4 @@ impl Site {
         let winner = ops::op_id(self.rivals.last()?)?;
         ops::index_of(doc, &self.parent, &winner, None).map(Prop::Seq)
     }
-}
-
-/// Equality under which NaN equals itself.
-fn same(a: &[Value], b: &[Value]) -> bool {
-    a == b
-        || a.iter()
-            .map(Value::to_json)
-            .eq(b.iter().map(Value::to_json))
 }

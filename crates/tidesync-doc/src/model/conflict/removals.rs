@@ -104,7 +104,7 @@ impl Removals {
             let found = (automerge::Value::Object(container.0), container.1.clone());
             let content = source.read(&found, 0)?;
             let seen = source.at(removers).read(&found, 0)?;
-            if !content.is_empty() && content.to_json() != seen.to_json() {
+            if !content.is_empty() && !content.looks_like(&seen) {
                 overlooked.push(Overlooked {
                     parent,
                     prop,

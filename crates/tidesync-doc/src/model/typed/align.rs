@@ -20,6 +20,12 @@ pub(super) enum Fate {
     New,
 }
 
+impl Fate {
+    pub(super) fn stays(self) -> bool {
+        matches!(self, Self::Stays(_))
+    }
+}
+
 /// The fate of each new item. As few move as can be.
 pub(super) fn fates(old: &[Node], new: &[Node]) -> Vec<Fate> {
     let mut pairing = Pairing {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use automerge::ObjId;
 use jsonptr::{Pointer, PointerBuf, Token};
 
 use super::{
@@ -124,39 +125,57 @@ impl<'a> Writer<'a> {
             &as_stored
         };
         let fates = align::fates(old, new);
-        let mut stays = vec![false; old.len()];
-        let mut moved_from = Vec::new();
-        for fate in &fates {
-            match *fate {
-                Fate::Stays(from) => stays[from] = true,
-                Fate::Moves(from) => moved_from.push(self.editor.object_at(&self.item(from))?),
-                Fate::New => {}
+        let originals = self.remove_all_but(&fates, old.len())?;
+        let mut index = 0;
+        for run in fates.chunk_by(|a, b| a.stays() == b.stays()) {
+            // Automerge cannot move an item. A copy of what is stored keeps its unknown keys.
+            let inserted = (run.iter().zip(&new[index..])).filter_map(|(fate, new)| match *fate {
+                Fate::Stays(_) => None,
+                Fate::Moves(from) => Some(stored[from].clone()),
+                Fate::New => Some(new.into()),
+            });
+            let inserted: Vec<_> = inserted.collect();
+            if !inserted.is_empty() {
+                self.editor
+                    .insert_all(self.path.as_str(), index, inserted)?;
             }
+            index += run.len();
         }
-        for index in (0..old.len()).rev().filter(|index| !stays[*index]) {
-            self.editor.delete(self.item(index).as_str())?;
-        }
-        let mut moved_from = moved_from.into_iter();
         for (index, (fate, new)) in fates.into_iter().zip(new).enumerate() {
-            match fate {
-                Fate::New => self.editor.insert(self.item(index).as_str(), new)?,
-                // Automerge cannot move an item. A copy of what is stored keeps its unknown keys.
-                Fate::Moves(from) => {
-                    let path = self.item(index);
-                    self.editor.insert(path.as_str(), stored[from].clone())?;
-                    if let Some(original) = moved_from.next().flatten() {
-                        self.editor.note_move(&original, &path)?;
-                    }
-                }
-                Fate::Stays(_) => {}
+            let (Fate::Stays(from) | Fate::Moves(from)) = fate else {
+                continue;
+            };
+            if let Some(original) = originals.get(&from) {
+                self.editor.note_move(original, &self.item(index))?;
             }
-            if let Fate::Stays(from) | Fate::Moves(from) = fate
-                && old[from] != *new
-            {
+            if old[from] != *new {
                 self.child(index.into(), Some(&stored[from]), &old[from], new)?;
             }
         }
         Ok(())
+    }
+
+    /// Removes the items that do not stay. Gives the ids of the objects that move, by old index.
+    fn remove_all_but(
+        &mut self,
+        fates: &[Fate],
+        length: usize,
+    ) -> Result<BTreeMap<usize, ObjId>, DocError> {
+        let (mut stays, mut originals) = (vec![false; length], BTreeMap::new());
+        for fate in fates {
+            match *fate {
+                Fate::Stays(from) => stays[from] = true,
+                Fate::Moves(from) => {
+                    let id = self.editor.object_at(&self.item(from))?;
+                    originals.extend(id.map(|id| (from, id)));
+                }
+                Fate::New => {}
+            }
+        }
+        for index in (0..length).rev().filter(|index| !stays[*index]) {
+            self.editor.delete(self.item(index).as_str())?;
+        }
+        Ok(originals)
     }
 
     fn item(&self, index: usize) -> PointerBuf {

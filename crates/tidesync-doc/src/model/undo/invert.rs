@@ -44,6 +44,9 @@ struct Past<'a> {
     indexes: HashMap<ObjId, usize>,
 }
 
+/// A value that a write replaced, with the sequence that it was in.
+type Replaced<'a> = (Found<'a>, Option<Rc<Past<'a>>>);
+
 /// Where a restored value goes.
 enum Target {
     /// In a slot, in place of the value with this id if there is one.
@@ -124,7 +127,7 @@ impl<'a> Inverter<'a> {
             let (source, step_end) = (Source::plain(self.doc), [write.when.step_end]);
             let as_written = (mine.0.clone(), ops::public_id(written));
             let as_written = source.at(&step_end).read(&as_written, 0)?;
-            if source.read(&mine, 0)?.to_json() != as_written.to_json() {
+            if !source.read(&mine, 0)?.looks_like(&as_written) {
                 // Someone else has written in it, and would lose that.
                 return Ok(());
             }
@@ -175,12 +178,7 @@ impl<'a> Inverter<'a> {
         Some((mine, has_rivals))
     }
 
-    /// The value that a write replaced, with the sequence that it was in.
-    #[expect(clippy::type_complexity, reason = "it is used only here")]
-    fn replaced(
-        &mut self,
-        write: &Write,
-    ) -> Result<Option<(Found<'a>, Option<Rc<Past<'a>>>)>, DocError> {
+    fn replaced(&mut self, write: &Write) -> Result<Option<Replaced<'a>>, DocError> {
         let Some(id) = write.replaced.as_ref().map(ops::public_id) else {
             return Ok(None);
         };

@@ -52,7 +52,15 @@ impl Marking {
             Ok::<Vec<_>, DocError>(marks.filter(|mark| mark.name == self.name).collect())
         };
         let before = now.at(&self.when.before);
+        // Following a mark costs the size of the text, so only those near this one are followed.
+        let index_before = |position: usize| {
+            let (_, id) = now.at(&after).child(&original, position.into()).ok()??;
+            ops::index_of(doc, &original, &ops::op_id(&id)?, before.heads)
+        };
+        let near = index_before(start).unwrap_or(0)
+            ..index_before(end.saturating_sub(1)).map_or(usize::MAX, |last| last + 1);
         let earlier: Vec<_> = (named(before, &original)?.into_iter())
+            .filter(|mark| !overlap(&mark.range, &near).is_empty())
             .filter_map(|mark| Some((self.range_now(before, mark.range, ids)?, mark.value)))
             .collect();
         let mut inverse = Vec::new();
