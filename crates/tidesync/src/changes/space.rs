@@ -16,6 +16,8 @@ use foldhash::HashMap;
 use futures::{Stream, StreamExt, stream};
 use lru::LruCache;
 use tidesync_doc::{Clock, DocRef, Space};
+use tidesync_queue::Store;
+use tidesync_sync::doc_ref;
 use tokio::sync::{Notify, broadcast};
 
 use super::{Change, receive};
@@ -181,8 +183,32 @@ impl Replica {
                 let load = channel.engine.runtime().spawn(channel.clone().load(open));
                 load.await.ok()?;
             };
+            let change = with_name(change, &channel.engine).await;
             Some((change, (receiver, channel, shared)))
         });
         Ok(Box::pin(changes.take_until(engine.stopped())))
     }
+}
+
+/// A peer names a document only by its id, and a reset comes without the load that finds its name.
+async fn with_name(news: SpaceChange, engine: &Handle) -> SpaceChange {
+    match news {
+        SpaceChange::Document { doc, change }
+            if change == Change::Reset && doc.name().is_none() =>
+        {
+            let unnamed = doc.clone();
+            let named = engine.read(move |store| as_stored(store, &unnamed)).await;
+            let doc = named.ok().flatten().unwrap_or(doc);
+            SpaceChange::Document { doc, change }
+        }
+        other => other,
+    }
+}
+
+fn as_stored(store: &Store, doc: &DocRef) -> Result<Option<DocRef>> {
+    let Some(space) = store.space(doc.space().as_str())? else {
+        return Ok(None);
+    };
+    let key = store.find_document(space, &doc.id().0)?;
+    Ok(key.map(|key| doc_ref(&store.document(key)?)).transpose()?)
 }
