@@ -1,6 +1,6 @@
 //! A stock client on a socket, made of Automerge's own sync.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, future::ready};
 
 use futures::{SinkExt, StreamExt};
 use tidesync::DocRef;
@@ -53,12 +53,12 @@ impl StockClient {
         for bytes in self.peer.take() {
             self.send(bytes).await;
         }
-        loop {
-            if let Ws::Binary(bytes) = soon(self.socket.next()).await.unwrap().unwrap() {
-                self.peer.receive(&bytes);
-                return fields(&bytes);
-            }
-        }
+        // Pings must not prolong the wait.
+        let mut binary =
+            (&mut self.socket).filter(|next| ready(!matches!(next, Ok(Ws::Ping(_) | Ws::Pong(_)))));
+        let bytes = soon(binary.next()).await.unwrap().unwrap().into_data();
+        self.peer.receive(&bytes);
+        fields(&bytes)
     }
 
     pub(crate) async fn next_of(&mut self, kind: &str) -> Fields {

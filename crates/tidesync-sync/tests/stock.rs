@@ -151,7 +151,7 @@ impl World {
                     index(conn).inspect(|index| self.cut(*index));
                 }
                 Event::Run(job) => self.jobs.push(*job),
-                Event::Trouble(reason) => panic!("{reason}"),
+                Event::Trouble(reason) => assert!(reason.contains("only read"), "{reason}"),
                 _ => {}
             }
         }
@@ -170,10 +170,10 @@ impl World {
         Some((document, opened.generation))
     }
 
-    fn edit(&mut self) {
+    /// Edits on a client, or in the server's place on the node.
+    fn edit(&mut self, index: usize, number: u8) {
         self.ids += 1;
-        let (number, key) = (self.random.u8(..DOCS), self.ids.to_string());
-        let index = self.random.usize(..3);
+        let key = self.ids.to_string();
         if index != SERVER {
             (self.links[index].peer).put(&doc(number).id().bare(), &key, 1);
             return self.edits.push((number, key));
@@ -191,9 +191,9 @@ impl World {
     }
 
     fn act(&mut self) {
-        let index = self.random.usize(..3);
+        let (index, number) = (self.random.usize(..3), self.random.u8(..DOCS));
         match self.random.u8(..100) {
-            0..20 => self.edit(),
+            0..20 => self.edit(index, number),
             20..40 => drop(self.deliver(index, (true, false))),
             40..60 => drop(self.deliver(index, (false, true))),
             60..78 => drop(self.turn()),
@@ -258,4 +258,23 @@ fn stock_peers_converge_and_fall_silent() {
             world.check();
         }
     }
+}
+
+#[test]
+fn a_server_that_turns_read_only_makes_a_dead_letter_until_it_turns_back() {
+    let (mut world, id) = (World::new(0), doc(0).id().bare());
+    world.edit(SERVER, 0);
+    world.settle();
+    world.links[SERVER].peer.set_read_only(&id, true);
+    world.edit(SERVER, 0);
+    world.settle();
+    let fate = world.node.fate(&world.tickets[1], None);
+    assert!(matches!(fate, Ok(Fate::Refused(_))), "{fate:?}");
+    assert_eq!(world.node.store().count_letters(), Ok(1));
+
+    world.links[SERVER].peer.set_read_only(&id, false);
+    world.links[SERVER].peer.open(&id);
+    world.settle();
+    world.check();
+    assert_eq!(world.node.store().count_letters(), Ok(0));
 }

@@ -45,20 +45,18 @@ pub struct StockPeer {
     pub unavailable: Vec<String>,
     /// How many bytes of changes it has been sent.
     pub received_bytes: usize,
-    /// Whether it ignores changes, and says so.
-    pub is_read_only: bool,
     states: BTreeMap<String, State>,
     out: Vec<Vec<u8>>,
 }
 
 impl StockPeer {
     fn state(&mut self, id: &str) -> &mut State {
-        let new = if self.is_read_only {
-            State::new_read_only
-        } else {
-            State::new
-        };
-        self.states.entry(id.into()).or_insert_with(new)
+        self.states.entry(id.into()).or_default()
+    }
+
+    /// Ignores a document's changes on this connection, or stops doing so. Its next message says it.
+    pub fn set_read_only(&mut self, id: &str, is_read_only: bool) {
+        self.state(id).set_read_only(is_read_only);
     }
 
     /// Starts to sync a document, which it asks for if it lacks it.
