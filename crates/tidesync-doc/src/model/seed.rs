@@ -15,7 +15,7 @@ use crate::{Batch, DocRef};
 
 /// A seed has the lowest counter that its place allows, and with this prefix a lower actor than
 /// any device. So a value that someone wrote wins against a seed that arrives later.
-const SEED_PREFIX: [u8; 6] = [0, 0, 0, 0, 0, 0xd5];
+const SEED_PREFIX: [u8; 4] = [0, 0, 0, 0xd5];
 
 /// The empty change that creates a document. Its message carries the document's name.
 pub fn genesis(doc: &DocRef) -> Batch {
@@ -104,7 +104,7 @@ impl Bed {
             let result = write(&mut ops);
             (ops.into_change(), result)
         };
-        build(&build(&[]).0.hash().0[..16])
+        build(&build(&[]).0.hash().0[..12])
     }
 }
 

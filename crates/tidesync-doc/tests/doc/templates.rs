@@ -100,3 +100,19 @@ fn a_template_is_a_map_of_bounded_size() {
     let refused = a.edit(|d| d.template(&[1]));
     assert!(matches!(refused, Err(DocError::Mismatch { .. })));
 }
+
+/// A release whose seeds differed would share no containers with the ones before it.
+#[test]
+fn seeds_keep_their_hashes() {
+    let mut a = Device::new(1);
+    a.edit(|d| d.template(&board())).unwrap();
+    let heads = a
+        .view()
+        .heads()
+        .into_iter()
+        .map(|head| format!("{:.8}", head.to_string()));
+    assert_eq!(
+        Vec::from_iter(heads),
+        ["371c0e41", "3c70d1ed", "536d90a2", "bc8e9e78"]
+    );
+}

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tidesync_doc::{Counter, DocError, Text, Value};
+use tidesync_doc::{Batch, Counter, DocError, Text, Value};
 
 use crate::{Device, meet, pair};
 
@@ -148,6 +148,14 @@ fn text_merges_and_counters_add_up_while_one_string_wins() {
     assert_eq!(a.json(), expected);
 }
 
+/// The change that Automerge 3.5.0 for JavaScript makes of `js = {name: "n", body: new
+/// ImmutableString("b"), whole: 2.0, count: 3, date: new Date(5), bytes: new Uint8Array([6]),
+/// views: new Counter(1)}`.
+const FROM_JAVASCRIPT: &str = "\
+    856f4a83a53ebe8f01730001aa010100000009010402061304152d34024208560a5707700200010800000107017f\
+    0600087f0078026a7304626f647905627974657305636f756e740464617465046e616d650576696577730577686f\
+    6c65000108017f0004017f040301770016171419001814166206030501026e0900";
+
 #[test]
 fn what_javascript_writes_is_read_and_keeps_its_kind() {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -156,33 +164,38 @@ fn what_javascript_writes_is_read_and_keeps_its_kind() {
         body: Text,
         whole: f64,
         count: u32,
-        rounded: u8,
         date: i64,
         bytes: Vec<u8>,
+        views: u64,
     }
-    let stored = |name: &str, date, bytes: &[u8]| {
-        let fields = [
-            ("name", Value::Text(name.into())),
-            ("body", Value::Str("b".into())),
-            ("whole", Value::Int(2)),
-            ("count", Value::Int(3)),
-            ("rounded", Value::Float(4.0)),
-            ("date", Value::Timestamp(date)),
-            ("bytes", bytes.into()),
-        ];
-        Value::Map(fields.map(|(key, value)| (key.to_owned(), value)).into())
-    };
-    let mut a = Device::new(1);
-    a.edit(|d| d.put("/js", stored("n", 5, &[6]))).unwrap();
+    let byte = |at| u8::from_str_radix(&FROM_JAVASCRIPT[at..at + 2], 16).unwrap();
+    let change: Vec<_> = (0..FROM_JAVASCRIPT.len()).step_by(2).map(byte).collect();
+    let mut a = Device::load(1, vec![Batch::from_chunks(&change).unwrap()]);
     let js: Js = a.view().get_as("/js").unwrap();
-    assert_eq!((js.whole, js.count, js.rounded), (2.0, 3, 4));
+    assert_eq!(
+        json!(js),
+        json!({
+            "name": "n", "body": "b", "whole": 2.0, "count": 3, "date": 5, "bytes": [6], "views": 1,
+        })
+    );
+    assert_eq!(Value::Float(4.0).to_typed(), Ok(4u8));
     a.edit(|d| d.set("/js", &js)).unwrap();
     assert!(a.log.last().unwrap().is_empty());
+
     a.update("/js", |js: &mut Js| {
-        (js.name, js.date) = ("m".into(), 7);
+        (js.name, js.date, js.views) = ("m".into(), 7, 3);
+        js.body.push('!');
         js.bytes.push(8);
     });
-    assert_eq!(a.view().get("/js"), Ok(Some(stored("m", 7, &[6, 8]))));
+    for (path, value) in [
+        ("/js/name", Value::Text("m".into())),
+        ("/js/body", Value::Text("b!".into())),
+        ("/js/date", Value::Timestamp(7)),
+        ("/js/bytes", Value::Bytes(vec![6, 8])),
+        ("/js/views", Value::Counter(3)),
+    ] {
+        assert_eq!(a.view().get(path), Ok(Some(value)));
+    }
 }
 
 #[test]
