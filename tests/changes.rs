@@ -44,12 +44,16 @@ async fn a_space_s_listener_hears_of_documents_that_are_not_loaded() {
     };
     write("/earlier", 0).await;
     let mut changes = relay.changes("default").await.unwrap();
-    write("/n", 1).await;
+    write("/m", 1).await;
     write("/n", 2).await;
     assert_eq!(relay.loaded_documents(), 0, "only taking a change loads");
+    let (name, Change::Patched { origin, patches }) = next(&mut changes).await else {
+        panic!("it has no patches")
+    };
+    let paths: Vec<_> = patches.iter().map(|patch| &*patch.path).collect();
     assert_eq!(
-        next(&mut changes).await,
-        ("d".into(), put(Origin::Remote, "/n", 2))
+        (&*name, origin, paths),
+        ("d", Origin::Remote, vec!["/m", "/n"])
     );
 
     write("/n", 3).await;
@@ -116,7 +120,7 @@ async fn a_space_s_listener_that_lags_is_told_so_and_goes_on() {
     for n in 0..5000 {
         (doc.edit_pipelined(|d| d.put(&format!("/{n}"), n)).await).unwrap();
     }
-    assert_eq!(changes.next().await, Some(SpaceChange::Reset));
+    assert_eq!(soon(changes.next()).await, Some(SpaceChange::Reset));
     doc.edit(|d| d.put("/n", 1)).await.unwrap();
     assert_eq!(next(&mut changes).await.1, put(Origin::Local, "/n", 1));
 
@@ -125,7 +129,7 @@ async fn a_space_s_listener_that_lags_is_told_so_and_goes_on() {
         writer.doc(name).await.unwrap();
     }
     sync(&writer, &url).await;
-    assert_eq!(changes.next().await, Some(SpaceChange::Reset));
+    assert_eq!(soon(changes.next()).await, Some(SpaceChange::Reset));
 }
 
 #[tokio::test]

@@ -107,22 +107,28 @@ async fn the_loser_makes_one_conflicted_copy_which_syncs() {
 async fn no_one_but_its_author_makes_a_copy() {
     let folder = Folder::new();
     let [(a, of_a), (b, of_b)] = clash(&folder, Policy::LastWriteWins).await;
-    // Now `b` loses too, at a path that is listed after the one that `a` lost at.
-    go_offline(&b).await;
-    of_b.edit(|d| d.put("/z", "b")).await.unwrap();
-    (of_a.edit(|d| d.put("/pad", 1).and(d.put("/z", "a"))).await).unwrap();
-    b.resume();
-    let _of_b = of_b.with_policy("", Policy::ConflictedCopy).unwrap();
-    let copy_has = async |key: &str| {
-        let mut has = false;
-        for name in a.list("default").await.unwrap().into_iter().skip(1) {
-            let content = json(&a.find(name).await.unwrap()).await;
-            has |= content["title"] == key;
+    let of_b = of_b.with_policy("", Policy::ConflictedCopy).unwrap();
+    let copies = async || {
+        let mut contents = Vec::new();
+        for name in b.list("default").await.unwrap().split_off(1) {
+            contents.push(json(&b.find(name).await.unwrap()).await);
         }
-        has
+        contents
     };
-    eventually(async || copy_has("b").await).await;
-    assert!(!copy_has("a").await);
+    // Once `b` has made a second copy of its own, it has been through all conflicts before it.
+    for key in ["y", "z"] {
+        let path = format!("/{key}");
+        go_offline(&b).await;
+        of_b.edit(|d| d.put(&path, "b")).await.unwrap();
+        (of_a
+            .edit(|d| d.put("/pad", key).and(d.put(&path, "a")))
+            .await)
+            .unwrap();
+        b.resume();
+        eventually(async || copies().await.iter().any(|copy| copy[key] == "b")).await;
+        assert_converged(&[&a, &b], "notes").await;
+    }
+    assert_eq!(copies().await.len(), 2);
 }
 
 #[tokio::test]
