@@ -107,7 +107,7 @@ async fn the_loser_makes_one_conflicted_copy_which_syncs() {
 async fn no_one_but_its_author_makes_a_copy() {
     let folder = Folder::new();
     let [(a, of_a), (b, of_b)] = clash(&folder, Policy::LastWriteWins).await;
-    let of_b = of_b.with_policy("", Policy::ConflictedCopy).unwrap();
+    let of_b = of_b.with_policy("/*", Policy::ConflictedCopy).unwrap();
     let copies = async || {
         let mut contents = Vec::new();
         for name in b.list("default").await.unwrap().split_off(1) {
