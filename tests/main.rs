@@ -19,6 +19,7 @@ mod operations;
 mod outbox;
 mod peers;
 mod presence;
+mod relay;
 mod removal;
 mod size;
 mod status;

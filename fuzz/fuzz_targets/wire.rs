@@ -32,7 +32,7 @@ fn check(frame: Bytes) {
 fuzz_target!(|pieces: Vec<&[u8]>| {
     let mut joiner = Joiner::new(LIMIT);
     for piece in pieces {
-        let _ = handshake::answer(piece, "fuzz", Hello::new(LIMIT));
+        let _ = handshake::answer(piece, "fuzz", Hello::new(LIMIT), None);
         let _ = handshake::read_answer(piece, "fuzz");
         let _ = StockMessage::decode(Bytes::copy_from_slice(piece), LIMIT);
         let _ = SyncMessage::decode(piece, &mut Budget::new(LIMIT));

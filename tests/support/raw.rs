@@ -29,16 +29,23 @@ impl RawPeer {
         }
     }
 
-    /// A peer that has shaken hands and subscribed to the default space.
-    pub(crate) async fn subscribed(url: &str) -> Self {
+    /// A peer that has shaken hands, unless it is turned away.
+    pub(crate) async fn signed_in(url: &str) -> Option<Self> {
         let mut peer = Self::connect(url).await;
         let join = handshake::join("raw", Hello::new(LIMIT));
         peer.socket.send(Ws::binary(join)).await.unwrap();
-        peer.socket.next().await.unwrap().unwrap();
+        let reply = peer.socket.next().await.unwrap().unwrap().into_data();
+        handshake::read_answer(&reply, "raw").ok().map(|_| peer)
+    }
+
+    /// A peer that has shaken hands and subscribed to the default space.
+    pub(crate) async fn subscribed(url: &str) -> Self {
+        let mut peer = Self::signed_in(url).await.unwrap();
         peer.send(&Message::Subscribe {
             space: Space::default(),
             peer: Default::default(),
             is_chosen: false,
+            view: 0,
             pulled: Default::default(),
         })
         .await;
@@ -63,14 +70,7 @@ impl RawPeer {
         let message = Message::Entry(entry(doc, batch));
         self.send(&message).await;
         loop {
-            let Ws::Binary(piece) = soon(self.socket.next()).await.unwrap().unwrap() else {
-                continue;
-            };
-            let frame = self.joiner.join(&piece).unwrap();
-            for reply in frame
-                .into_iter()
-                .flat_map(|frame| Frame::decode(frame, LIMIT).unwrap().messages)
-            {
+            for reply in self.replies().await {
                 match reply {
                     Message::Answer { outcome, .. } if outcome != Outcome::Busy => return outcome,
                     Message::Resume { .. } => self.send(&message).await,
@@ -78,6 +78,41 @@ impl RawPeer {
                 }
             }
         }
+    }
+
+    async fn replies(&mut self) -> Vec<Message> {
+        let Ws::Binary(piece) = soon(self.socket.next()).await.unwrap().unwrap() else {
+            return Vec::new();
+        };
+        let frame = self.joiner.join(&piece).unwrap();
+        frame.map_or(Vec::new(), |frame| {
+            Frame::decode(frame, LIMIT).unwrap().messages
+        })
+    }
+
+    /// Sends messages, and gives all that comes back within a few turns of the listener.
+    pub(crate) async fn exchange(&mut self, messages: &[Message]) -> Vec<Message> {
+        for message in messages {
+            self.send(message).await;
+        }
+        let mut replies = Vec::new();
+        // A space that is never served is denied at once, which marks a turn.
+        for _ in 0..3 {
+            let (peer, pulled) = Default::default();
+            self.send(&Message::Subscribe {
+                space: Space::local(),
+                peer,
+                pulled,
+                is_chosen: false,
+                view: 0,
+            })
+            .await;
+            let is_mark = |reply: &mut Message| matches!(reply, Message::Denied { channel: 1.. });
+            while replies.extract_if(.., is_mark).count() == 0 {
+                replies.extend(self.replies().await);
+            }
+        }
+        replies
     }
 
     pub(crate) async fn close_reason(mut self) -> String {

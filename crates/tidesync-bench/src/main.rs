@@ -7,6 +7,7 @@ mod bench;
 mod driver;
 mod figures;
 mod limits;
+mod load;
 mod model;
 mod options;
 mod process;
@@ -50,6 +51,7 @@ fn main() -> Result<()> {
     match &options.child {
         None if options.wide => wide::run(&stores()?, shrink),
         None if options.model => model::run(&stores()?, shrink),
+        None if options.load => allow_many_sockets().and_then(|()| load::run(&stores()?, shrink)),
         None => benchmark(&options),
         Some(Child::Load { saved }) => limits::load(saved),
         Some(Child::Driver { system }) => match system.launch {

@@ -48,6 +48,9 @@ pub(crate) struct Options {
     /// In place of the rows, time typed updates and events on a long list
     #[arg(long, conflicts_with = "wide")]
     pub model: bool,
+    /// In place of the rows, hold 10,000 connections to one relay, and kill it
+    #[arg(long, conflicts_with_all = ["wide", "model"])]
+    pub load: bool,
     /// Where to write the results [default: bench/results.json in cargo's target folder]
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,

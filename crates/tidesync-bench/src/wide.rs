@@ -3,7 +3,7 @@
 
 mod network;
 mod shapes;
-mod site;
+pub(crate) mod site;
 
 use std::{path::Path, time::Duration};
 

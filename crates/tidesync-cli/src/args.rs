@@ -1,10 +1,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand};
-use tidesync::{Dial, DocRef, Space, Uuid};
+use tidesync::{DocRef, Space, Uuid};
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::{export::Export, import::Import};
+use crate::{export::Export, import::Import, remote, serve, token};
 
 /// Edit Automerge documents offline, and sync them without losing an edit.
 ///
@@ -32,14 +32,34 @@ pub(crate) struct Args {
     )]
     pub(crate) log: LevelFilter,
 
+    /// How to write log lines
+    #[arg(
+        long,
+        global = true,
+        env = "TIDESYNC_LOG_FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        value_name = "FORMAT"
+    )]
+    pub(crate) log_format: LogFormat,
+
     #[command(subcommand)]
     pub(crate) command: Command,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Run a relay for every space
-    Serve(Serve),
+    Serve(serve::Args),
+    /// Add, list and revoke the tokens that a relay accepts
+    #[command(subcommand)]
+    Token(token::Command),
     /// Apply standard input to a document, a JSON Patch a line
     Edit(Edit),
     /// Print a value as JSON
@@ -93,6 +113,8 @@ pub(crate) enum Command {
         /// List what this ws:// URL has in the space, `default` unless named, and download nothing
         #[arg(long, value_name = "URL")]
         remote: Option<String>,
+        #[command(flatten)]
+        options: remote::Options,
     },
     /// Delete a document here, and with the next sync everywhere
     Rm {
@@ -113,19 +135,13 @@ pub(crate) enum Command {
     Export(Export),
     /// Verify the store, and name what is damaged
     Check,
-}
-
-#[derive(Debug, clap::Args)]
-pub(crate) struct Serve {
-    /// Where to listen; port 0 picks a free one
-    #[arg(long, default_value = "127.0.0.1:7878", value_name = "ADDR")]
-    pub(crate) listen: String,
-    /// Allow an address beyond loopback: whoever reaches it may read and write everything
-    #[arg(long)]
-    pub(crate) no_auth: bool,
-    /// Let web pages from this origin connect; local ones always may
-    #[arg(long, value_name = "ORIGIN")]
-    pub(crate) allow_origin: Vec<String>,
+    /// Copy the store, also while it is in use
+    Backup {
+        /// The file to create, which is a store in its turn
+        file: PathBuf,
+    },
+    /// Compact every document and shrink the file; a running relay does this by itself
+    Compact,
 }
 
 #[derive(Debug, clap::Args)]
@@ -151,7 +167,7 @@ pub(crate) struct Edit {
     #[arg(long, value_name = "SECONDS", value_parser = seconds, requires = "remote")]
     pub(crate) timeout: Option<Duration>,
     #[command(flatten)]
-    pub(crate) name: RemoteName,
+    pub(crate) options: remote::Options,
 }
 
 #[derive(Debug, clap::Args)]
@@ -165,17 +181,17 @@ pub(crate) struct Watch {
     #[arg(long, value_name = "URL")]
     pub(crate) remote: String,
     #[command(flatten)]
-    pub(crate) name: RemoteName,
+    pub(crate) options: remote::Options,
 }
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Exit codes:
    0  nothing is pending or dead, and the store has caught up
   75  not finished: try again later
-   3  needs attention: trying again will not help
+   3  needs attention, or another token: trying again will not help
    1  any other failure")]
 pub(crate) struct Sync {
-    /// The remote's ws:// URL, or for operations alone an http:// or https:// base URL
+    /// The remote's ws:// or wss:// URL, or for operations alone an http:// or https:// base URL
     pub(crate) url: String,
     /// A space to sync, in place of `default`; may be repeated
     #[arg(long)]
@@ -193,27 +209,7 @@ pub(crate) struct Sync {
     #[arg(long, conflicts_with_all = ["timeout", "batches"])]
     pub(crate) follow: bool,
     #[command(flatten)]
-    pub(crate) name: RemoteName,
-}
-
-#[derive(Debug, clap::Args)]
-pub(crate) struct RemoteName {
-    /// The remote's name; progress is kept for each, whatever its URL
-    #[arg(long, default_value = "origin", value_name = "NAME")]
-    pub(crate) remote_name: String,
-}
-
-impl RemoteName {
-    /// It is checked here, so that a mistake creates no store.
-    pub(crate) fn dial(&self, url: &str, spaces: &[Space]) -> tidesync::Result<Dial> {
-        let dial = Dial::new(url).name(&self.remote_name);
-        let dial = if spaces.is_empty() {
-            dial
-        } else {
-            dial.spaces(spaces)
-        };
-        dial.validate().map(|_| dial)
-    }
+    pub(crate) options: remote::Options,
 }
 
 #[derive(Debug, Subcommand)]
@@ -252,7 +248,7 @@ pub(crate) struct Letters {
     pub(crate) all: bool,
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+pub(crate) fn seconds(text: &str) -> Result<Duration, String> {
     let duration =
         (text.parse().ok()).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.ok_or_else(|| "expected a number of seconds, such as 30 or 0.5".into())

@@ -16,7 +16,13 @@ use tokio::{
     task::JoinHandle,
 };
 
-use crate::{args::Edit, stop, sync::RETRY_LATER, terminal, watch::find_briefly};
+use crate::{
+    args::Edit,
+    stop,
+    sync::{NEEDS_ATTENTION, RETRY_LATER},
+    terminal,
+    watch::find_briefly,
+};
 
 /// How many edits have been made, and the receipt of the last.
 type Latest = (u64, Receipt);
@@ -24,7 +30,7 @@ type Latest = (u64, Receipt);
 pub(crate) async fn run(db: &Path, args: Edit) -> Result<ExitCode> {
     let mut signal = stop::signal()?;
     let input = lines::from_stdin();
-    let dial = |url: &String| args.name.dial(url, &[args.doc.space().clone()]);
+    let dial = |url: &String| args.options.dial(url, &[args.doc.space().clone()]);
     let dial = args.remote.as_ref().map(dial).transpose()?;
     let replica = Replica::open(db).await?;
     if let Some(dial) = dial {
@@ -43,7 +49,7 @@ pub(crate) async fn run(db: &Path, args: Edit) -> Result<ExitCode> {
     // Each report is a task, so that making edits does not hold it up.
     let saved = tokio::spawn(report(Stage::Saved, latest.clone(), bar.clone()));
     let deliveries = report(
-        Stage::Delivered(args.name.remote_name.clone()),
+        Stage::Delivered(args.options.remote_name.clone()),
         latest,
         bar.clone(),
     );
@@ -80,9 +86,9 @@ async fn finish(
         let explained = explain_waiting(replica, bar);
         tokio::select! {
             delivered = delivered => delivered??,
-            _ = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), explained) => {
+            waited = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), explained) => {
                 bar.suspend(|| terminal::note("not finished: the edits are saved, and not all delivered"));
-                return Ok(RETRY_LATER.into());
+                return Ok(waited.map_or(RETRY_LATER, |()| NEEDS_ATTENTION).into());
             }
         }
     }
@@ -144,7 +150,7 @@ async fn report(stage: Stage, mut latest: watch::Receiver<Latest>, bar: Progress
     }
 }
 
-/// Says why delivery takes long, once for each cause.
+/// Says why delivery takes long, once for each cause. It ends if the token is no good.
 async fn explain_waiting(replica: &Replica, bar: &ProgressBar) {
     let (mut statuses, mut told) = (replica.watch_status(), None);
     while let Some(status) = statuses.next().await {
@@ -155,6 +161,9 @@ async fn explain_waiting(replica: &Replica, bar: &ProgressBar) {
         {
             bar.suspend(|| terminal::note(format_args!("waiting to deliver: {error}")));
             told = Some(error);
+        }
+        if status.remotes.iter().any(|remote| remote.needs_sign_in) {
+            return;
         }
     }
 }

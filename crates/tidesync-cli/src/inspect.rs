@@ -13,13 +13,8 @@ pub(crate) fn list(db: &Path, space: Option<&Space>) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) async fn list_remote(url: String, space: Option<Space>) -> Result<ExitCode> {
-    terminal::print_all(
-        Dial::new(url)
-            .spaces([space.unwrap_or_default()])
-            .list()
-            .await?,
-    )?;
+pub(crate) async fn list_remote(dial: Dial) -> Result<ExitCode> {
+    terminal::print_all(dial.list().await?)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -7,27 +7,33 @@ mod export;
 mod import;
 mod inspect;
 mod queue;
+mod remote;
 mod remove;
 mod send;
 mod serve;
 mod stop;
 mod sync;
 mod terminal;
+mod token;
+mod upkeep;
 mod watch;
 
 use std::{io, path::Path, process::ExitCode};
 
 use anyhow::Result;
-use args::{Args, Command};
+use args::{Args, Command, LogFormat};
 use clap::Parser;
 use tidesync::{Error, StoreError};
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    tracing_subscriber::fmt()
+    let logs = tracing_subscriber::fmt()
         .with_max_level(args.log)
-        .with_writer(io::stderr)
-        .init();
+        .with_writer(io::stderr);
+    match args.log_format {
+        LogFormat::Text => logs.init(),
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+    }
     let db = args.db.clone();
     match run(args).map_err(|error| name_store(error, &db)) {
         Ok(code) => code,
@@ -67,14 +73,21 @@ fn run(Args { db, command, .. }: Args) -> Result<ExitCode> {
         Command::Ls {
             space,
             remote: None,
+            ..
         } => inspect::list(&db, space.as_ref()),
         Command::Ls {
             space,
             remote: Some(url),
-        } => until_done(inspect::list_remote(url, space)),
+            options,
+        } => until_done(inspect::list_remote(
+            options.dial(&url, &[space.unwrap_or_default()])?,
+        )),
         Command::Rm { doc } => until_done(remove::delete(&db, &doc)),
         Command::Forget { doc } => until_done(remove::forget(&db, &doc)),
         Command::Check => inspect::check(&db),
+        Command::Token(command) => token::run(&db, command),
+        Command::Backup { file } => upkeep::back_up(&db, &file),
+        Command::Compact => until_done(upkeep::compact(&db)),
     }
 }
 

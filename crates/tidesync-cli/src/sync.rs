@@ -9,11 +9,14 @@ use crate::{args::Sync, stop, terminal};
 
 /// `EX_TEMPFAIL`, which schedulers know as "try again".
 pub(crate) const RETRY_LATER: u8 = 75;
-const NEEDS_ATTENTION: u8 = 3;
+pub(crate) const NEEDS_ATTENTION: u8 = 3;
 
 pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
     let mut signal = stop::signal()?;
-    let dial = args.name.dial(&args.url, &args.space)?.documents(&args.doc);
+    let dial = args
+        .options
+        .dial(&args.url, &args.space)?
+        .documents(&args.doc);
     let spaces = dial.validate()?;
     let replica = Replica::open(db).await?;
 
@@ -45,7 +48,7 @@ pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
                 }
             }
             if outcome == SyncOutcome::Done {
-                note_if_only_seen(&replica, &args.name.remote_name).await?;
+                note_if_only_seen(&replica, &args.options.remote_name).await?;
             }
             let is_whole_store = args.space.is_empty() && args.doc.is_empty();
             conclude(&replica, outcome, is_whole_store.then_some(&spaces)).await
@@ -82,6 +85,7 @@ async fn conclude(
             return Ok(RETRY_LATER.into());
         }
         SyncOutcome::NeedsAttention(reason) => Some(format!("{reason}; see `tidesync queue list`")),
+        SyncOutcome::NeedsSignIn(reason) => Some(reason),
         // Without --space, success is a statement about the whole store.
         SyncOutcome::Done => match whole_store {
             Some(synced) => pending_elsewhere(replica, synced).await?,

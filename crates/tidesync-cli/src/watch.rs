@@ -11,7 +11,9 @@ const FIND_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(db: &Path, args: Watch) -> Result<ExitCode> {
     let signal = stop::signal()?;
-    let dial = args.name.dial(&args.remote, &[args.doc.space().clone()])?;
+    let dial = args
+        .options
+        .dial(&args.remote, &[args.doc.space().clone()])?;
     let replica = Replica::open(db).await?;
     replica.connect(dial)?;
     let outcome = tokio::select! {

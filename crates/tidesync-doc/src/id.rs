@@ -238,6 +238,12 @@ impl Serialize for DocRef {
     }
 }
 
+impl<'de> Deserialize<'de> for DocRef {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        (String::deserialize(deserializer)?.parse()).map_err(serde::de::Error::custom)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,6 +7,13 @@ use rusqlite::{
 
 pub(crate) struct Checked<T>(pub(crate) T);
 
+impl Checked<&[u8]> {
+    /// The length of the blob that holds these bytes.
+    pub(crate) fn size(bytes: &[u8]) -> u64 {
+        (bytes.len() + size_of::<u32>()) as u64
+    }
+}
+
 impl ToSql for Checked<&[u8]> {
     fn to_sql(&self, target: Assign<'_>) -> rusqlite::Result<()> {
         let checksum = crc32fast::hash(self.0).to_le_bytes();

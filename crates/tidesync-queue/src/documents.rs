@@ -161,6 +161,7 @@ impl Store {
     /// Something must be appended to its space before the commit, or the log's end moves back.
     pub fn clear_document(&mut self, space: SpaceKey, doc: DocKey) -> Result<()> {
         self.end(space)?;
+        self.count_bytes(space, 0, self.document_bytes(space, doc)?)?;
         self.write("DELETE FROM log WHERE doc = ?", [doc])?;
         self.write("DELETE FROM snapshots WHERE doc = ?", [doc])?;
         self.write("DELETE FROM lanes WHERE doc = ?", [doc])?;

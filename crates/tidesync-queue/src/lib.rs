@@ -7,6 +7,7 @@
 //! method writes is durable when the method returns, and after any error the caller must
 //! [roll back](Store::rollback).
 
+mod backup;
 mod blob;
 mod dead_letters;
 mod documents;
@@ -22,6 +23,8 @@ mod operations;
 mod retry;
 mod snapshots;
 mod store;
+mod tokens;
+mod usage;
 
 pub use dead_letters::Letter;
 pub use documents::DocumentRow;
@@ -40,6 +43,8 @@ pub use retry::RetryPolicy;
 pub use rusqlite;
 pub use snapshots::SnapshotRow;
 pub use store::Store;
+pub use tokens::TokenHash;
+pub use usage::RECORD_OVERHEAD;
 
 /// The result of a store call.
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;

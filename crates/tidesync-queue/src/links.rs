@@ -36,6 +36,8 @@ pub struct Link {
     pub peer: Mark,
     /// Whether the pull has passed over the documents that this store did not hold.
     pub is_chosen: bool,
+    /// Stands for the documents that the remote let the pull see. Zero is all of them.
+    pub view: u64,
 }
 
 impl Link {
@@ -76,6 +78,17 @@ impl Store {
         Ok(RemoteKey(self.connection.last_insert_rowid()))
     }
 
+    /// Whose work is queued for a remote, once someone has signed in there.
+    pub fn identity(&self, remote: RemoteKey) -> Result<Option<String>> {
+        self.value("SELECT identity FROM remotes WHERE key = ?", [remote])
+    }
+
+    /// Records who has signed in at a remote.
+    pub fn set_identity(&mut self, remote: RemoteKey, identity: &str) -> Result<()> {
+        let sql = "UPDATE remotes SET identity = ? WHERE key = ?";
+        self.write(sql, params![identity, remote]).map(drop)
+    }
+
     /// Forgets a remote and all progress with it. The documents stay.
     pub fn remove_remote(&mut self, remote: RemoteKey) -> Result<()> {
         for table in ["links", "lanes", "wants", "dead_letters"] {
@@ -114,7 +127,7 @@ impl Store {
     /// Progress with a remote, if it syncs the space.
     pub fn link(&self, remote: RemoteKey, space: SpaceKey) -> Result<Option<Link>> {
         let sql = "SELECT pushed, push_probe_until, pulled, pull_probe_until, peer_epoch, peer_pos,
-                          chosen
+                          chosen, view
                    FROM links WHERE space = ? AND remote = ?";
         self.row(sql, params![space, remote], |row| {
             let cursor = |column| -> rusqlite::Result<_> {
@@ -125,6 +138,7 @@ impl Store {
                 pushed: cursor(0)?,
                 pulled: cursor(2)?,
                 is_chosen: row.get(6)?,
+                view: row.get::<_, i64>(7)? as u64,
                 peer: Mark {
                     epoch: row.get::<_, i64>(4)? as u64,
                     pos: row.get(5)?,
@@ -135,9 +149,10 @@ impl Store {
 
     /// Records progress with a remote, which from then on syncs the space.
     pub fn put_link(&mut self, remote: RemoteKey, space: SpaceKey, link: &Link) -> Result<()> {
-        let sql = "INSERT INTO links VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, 0, ?9)
+        let sql = "INSERT INTO links VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, 0, ?9, ?10)
                    ON CONFLICT DO UPDATE SET pushed = ?3, push_probe_until = ?4, pulled = ?5,
-                       pull_probe_until = ?6, peer_epoch = ?7, peer_pos = ?8, chosen = ?9";
+                       pull_probe_until = ?6, peer_epoch = ?7, peer_pos = ?8, chosen = ?9,
+                       view = ?10";
         let values = params![
             space,
             remote,
@@ -148,6 +163,7 @@ impl Store {
             link.peer.epoch as i64,
             link.peer.pos.min(POS_MAX),
             link.is_chosen,
+            link.view as i64,
         ];
         self.write(sql, values).map(drop)
     }

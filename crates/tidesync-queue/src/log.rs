@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    DocKey, Origin, Pos, Result, SpaceKey, Store, StoreError,
+    DocKey, Origin, Pos, RECORD_OVERHEAD, Result, SpaceKey, Store, StoreError,
     blob::{Checked, checked},
     keys::POS_MAX,
 };
@@ -168,11 +168,13 @@ impl Store {
             body.map(Checked),
         ];
         let sql = "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        self.write(sql, values).map(drop)
+        self.write(sql, values)?;
+        self.count_bytes(space, body.map_or(0, Checked::size) + RECORD_OVERHEAD, 0)
     }
 
     /// Removes a document's records from `first` to `last`, for one to be put at `last`.
     pub fn remove(&mut self, space: SpaceKey, doc: DocKey, first: Pos, last: Pos) -> Result<()> {
+        self.count_bytes(space, 0, self.record_bytes(space, doc, first, last)?)?;
         let sql = "DELETE FROM log WHERE doc = ? AND place BETWEEN ? AND ?";
         self.write(sql, params![doc, space.place(first), space.place(last)])
             .map(drop)

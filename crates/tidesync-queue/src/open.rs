@@ -3,6 +3,7 @@
 use std::{
     fs::{File, TryLockError},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
@@ -47,6 +48,22 @@ impl Store {
             return Err(StoreError::Empty(path.to_owned()));
         }
         Ok(Self::new(connection, 0))
+    }
+
+    /// Opens or creates a store beside any writer, to change only its tokens.
+    pub fn open_beside(path: &Path) -> Result<Self> {
+        if let Err(StoreError::Missing(_) | StoreError::Empty(_)) = Self::open_to_read(path) {
+            Self::open(path, 0)?;
+        }
+        let mut store = Self::open_to_read(path)?;
+        let settings = "PRAGMA query_only = OFF; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
+        store.connection.execute_batch(settings)?;
+        // A busy writer lets go only for moments, which SQLite's own growing waits would miss.
+        store.connection.busy_handler(Some(|tries| {
+            std::thread::sleep(Duration::from_micros(100));
+            tries < 100_000
+        }))?;
+        Ok(store)
     }
 
     /// Makes a store of a connection that the caller keeps all other writers away from.

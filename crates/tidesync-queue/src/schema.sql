@@ -1,8 +1,9 @@
 -- Format 1. docs/storage.md explains how the tables fit together.
 
 CREATE TABLE spaces (
-    key  INTEGER PRIMARY KEY,
-    name TEXT NOT NULL UNIQUE
+    key   INTEGER PRIMARY KEY,
+    name  TEXT NOT NULL UNIQUE,
+    bytes INTEGER NOT NULL DEFAULT 0  -- about what its records and snapshots take
 ) STRICT;
 
 -- Which run wrote each range of a space's log.
@@ -56,8 +57,9 @@ CREATE TABLE set_aside (
 CREATE INDEX set_aside_by_doc ON set_aside (doc);
 
 CREATE TABLE remotes (
-    key  INTEGER PRIMARY KEY AUTOINCREMENT,
-    name TEXT NOT NULL UNIQUE
+    key      INTEGER PRIMARY KEY AUTOINCREMENT,
+    name     TEXT NOT NULL UNIQUE,
+    identity TEXT  -- whose work is queued for it, once someone has signed in
 ) STRICT;
 
 -- Progress with one remote in one space. Remote 0 stands for the peers that dial in.
@@ -73,6 +75,7 @@ CREATE TABLE links (
     sealed           INTEGER NOT NULL DEFAULT 0,
     sending          INTEGER NOT NULL DEFAULT 0,
     chosen           INTEGER NOT NULL DEFAULT 0,  -- the pull has passed over documents not held
+    view             INTEGER NOT NULL DEFAULT 0,  -- which documents the pull was allowed to see
     PRIMARY KEY (space, remote)
 ) STRICT, WITHOUT ROWID;
 
@@ -183,3 +186,9 @@ CREATE TABLE stored_replies (
     body    BLOB NOT NULL,
     UNIQUE (subject, key)
 ) STRICT;
+
+-- The tokens that a listener accepts, and what each grants, as JSON.
+CREATE TABLE tokens (
+    hash   BLOB PRIMARY KEY,
+    rights TEXT NOT NULL
+) STRICT, WITHOUT ROWID;

@@ -3,7 +3,7 @@
 use rusqlite::params;
 use uuid::Uuid;
 
-use crate::{DocKey, Pos, Result, Store, blob::Checked};
+use crate::{DocKey, Pos, Result, SpaceKey, Store, blob::Checked};
 
 /// What is known of a snapshot without reading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,11 +45,13 @@ impl Store {
     /// Replaces a document's snapshot.
     pub fn put_snapshot(
         &mut self,
-        doc: DocKey,
+        (space, doc): (SpaceKey, DocKey),
         row: &SnapshotRow,
         summary: &[u8],
         body: &[u8],
     ) -> Result<()> {
+        let replaced = self.snapshot(doc)?.map_or(0, |old| old.size);
+        self.count_bytes(space, Checked::size(body), replaced)?;
         let (summary, body) = (Checked(summary), Checked(body));
         let values = params![doc, row.key, row.covers, row.proved, summary, body];
         self.write("REPLACE INTO snapshots VALUES (?, ?, ?, ?, ?, ?)", values)

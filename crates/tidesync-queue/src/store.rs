@@ -11,6 +11,8 @@ pub struct Store {
     pub(crate) epoch: u64,
     /// The end of each log that has been asked for.
     pub(crate) ends: HashMap<SpaceKey, Mark>,
+    /// How far each space's size is from its stored total.
+    pub(crate) drifts: HashMap<SpaceKey, i64>,
     pub(crate) seq_at_open: Seq,
     pub(crate) memo: Memo,
     /// Made for the first SQL that an app runs.
@@ -28,6 +30,7 @@ impl Store {
             connection,
             epoch,
             ends: HashMap::new(),
+            drifts: HashMap::new(),
             seq_at_open: 0,
             memo: Memo::default(),
             watch: None,
@@ -67,6 +70,7 @@ impl Store {
     /// Undoes all that was written since the last commit.
     pub fn rollback(&mut self) {
         self.ends.clear();
+        self.drifts.clear();
         self.memo = Memo::default();
         // This fails when SQLite has rolled back by itself, as it does after some errors.
         let _ = self.connection.execute_batch("ROLLBACK");
@@ -82,6 +86,7 @@ impl Store {
 
     /// Gives free pages and the write-ahead log's room back to the file system.
     pub fn shrink(&mut self) -> Result<()> {
+        (self.store_drifts().and_then(|()| self.commit())).inspect_err(|_| self.rollback())?;
         // Each step of the vacuum frees one page.
         self.rows("PRAGMA incremental_vacuum", [], |_| Ok(()))?;
         // A reader in another process must not hold the writer up.

@@ -1,5 +1,6 @@
 //! A node's sessions, and which of them have something to send.
 
+mod passes;
 mod presence;
 mod stock;
 
@@ -8,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use passes::Passes;
 use tidesync_doc::{DocId, DocRef};
 use tidesync_queue::{RemoteKey, Result, SpaceKey, StoreError};
 
@@ -46,6 +48,7 @@ pub(crate) struct Connections {
     touched: BTreeSet<ConnId>,
     timers: Timers<ConnId>,
     pub(crate) rooms: Rooms,
+    pub(crate) passes: Passes,
 }
 
 #[derive(Debug)]
@@ -169,6 +172,7 @@ impl Connections {
         self.dirty.remove(&conn);
         self.timers.cancel(conn);
         self.rooms.disconnect(conn);
+        self.passes.remove(conn);
         Some(connection.session)
     }
 
@@ -383,8 +387,12 @@ impl Connections {
     }
 
     pub(crate) fn timeout(&self, now: Duration) -> Option<Duration> {
-        match self.dirty.is_empty() && self.rooms.out.is_empty() {
-            true => earliest([self.timers.next(), self.rooms.timeout()]),
+        match self.dirty.is_empty() && self.rooms.out.notices.is_empty() {
+            true => earliest([
+                self.timers.next(),
+                self.rooms.timeout(),
+                self.passes.timeout(),
+            ]),
             false => Some(now),
         }
     }

@@ -11,6 +11,7 @@ mod ledger;
 mod node;
 pub mod operations;
 pub mod presence;
+mod rights;
 mod session;
 mod settings;
 mod timers;
@@ -19,8 +20,9 @@ pub mod wire;
 
 pub use delivery::{Fate, Ticket};
 pub use event::{ConnId, Event};
-pub use ledger::{Existence, NotRemoved, Stored, doc_ref};
+pub use ledger::{Existence, NotRemoved, Quota, Stored, doc_ref};
 pub use node::{Import, Node, Opened, SaveError};
+pub use rights::{Access, Level, Rights, Scope};
 pub use session::{Dial, Listen, Standing};
 pub use settings::{Offer, Review, Reviewer, Settings};
 pub use upkeep::{Done, Job, discarded_copy};

@@ -1,3 +1,4 @@
+mod access;
 mod documents;
 mod import;
 mod operations;
@@ -14,6 +15,7 @@ use tidesync_queue::{Letter, Origin, Result, Store, StoreError};
 use crate::{
     ConnId, Dial, Done, Event, Fate, Listen, Settings, Standing, Ticket,
     connections::Connections,
+    doc_ref,
     ledger::Ledger,
     session::{Dialler, Listener, Session},
     timers::earliest,
@@ -59,6 +61,7 @@ impl Node {
     /// Begins a turn at a time, and runs the handlers of operations that have been waiting.
     pub fn begin(&mut self, now: Duration) {
         self.ledger.now = self.ledger.now.max(now);
+        self.enforce_rights();
         self.run_operations();
     }
 
@@ -80,6 +83,7 @@ impl Node {
 
     /// Lets the sessions send. The events that this leaves can be carried out during the flush.
     pub fn prepare(&mut self) {
+        self.enforce_rights();
         self.run_operations();
         for done in std::mem::take(&mut self.stillborn) {
             self.finish(done);
@@ -188,6 +192,7 @@ impl Node {
                 connections.close(ledger, conn, "the remote was removed".into())?;
             }
             ledger.turn.rerouted = true;
+            ledger.queue.seal_all();
             ledger.store.remove_remote(remote).map(|()| true)
         })
     }
@@ -227,8 +232,10 @@ impl Node {
     /// Starts a session on a connection that a peer made.
     pub fn accept(&mut self, conn: ConnId, listen: Listen, peer: Hello) {
         let origin = Origin::connection(self.ledger.random.u64(..));
+        let access = listen.access.clone();
         let session = Session::Listener(Listener::new(conn, origin, listen, peer));
         self.connections.add(conn, session, FrameWriter::default());
+        self.admit_pass(conn, access);
     }
 
     /// Takes a frame from a peer.
@@ -319,6 +326,19 @@ impl Node {
     /// Whether changes are being taken out of a document.
     pub fn is_rebuilding(&self, doc: &DocRef) -> bool {
         self.ledger.upkeep.is_rebuilding(doc)
+    }
+
+    /// Finds the documents that earlier runs have left to be compacted.
+    pub fn review_upkeep(&mut self) -> Result<()> {
+        self.write(|ledger, _| {
+            for row in ledger.store.documents(None)? {
+                match doc_ref(&row).and_then(|doc| ledger.consider_upkeep(&doc)) {
+                    Err(StoreError::Damaged) => {}
+                    other => other.and_then(|()| ledger.consider_prune(row.key))?,
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Between turns: keeps compaction from waiting for quiet in the next one. Once none is left

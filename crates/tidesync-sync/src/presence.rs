@@ -3,9 +3,10 @@
 //! Notices flood along connections, and each member's count stops them at a loop. A member leaves
 //! when the connection that it was last heard by ends. Heartbeats mend whatever else goes wrong.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
 use foldhash::{HashMap, HashSet};
+use lru::LruCache;
 use serde::{Deserialize, Serialize};
 use tidesync_doc::DocRef;
 
@@ -21,6 +22,10 @@ const SILENCE_MAX: Duration = Duration::from_secs(35);
 /// What the members heard by one connection may take. Further ones are ignored.
 const CONNECTION_BYTES_MAX: usize = 4 << 20;
 const MEMBER_OVERHEAD: usize = 512;
+
+/// What one turn may have for guests. Heartbeats make up for the rest.
+const OUT_BYTES_MAX: usize = 64 << 20;
+const DEPARTED_MAX: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 /// What a member says. States and messages are JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,12 +50,15 @@ pub struct Notice {
 }
 
 impl Notice {
-    pub(crate) fn is_within_limits(&self) -> bool {
-        let text = match &self.signal {
+    fn text_bytes(&self) -> usize {
+        match &self.signal {
             Signal::State(Some(text)) | Signal::Message(text) => text.len(),
             _ => 0,
-        };
-        text <= SIGNAL_BYTES_MAX && self.member.len() <= NAME_BYTES_MAX
+        }
+    }
+
+    pub(crate) fn is_within_limits(&self) -> bool {
+        self.text_bytes() <= SIGNAL_BYTES_MAX && self.member.len() <= NAME_BYTES_MAX
     }
 }
 
@@ -128,8 +136,35 @@ pub(crate) struct Rooms {
     /// The rooms in which each connection has spoken, and the bytes of its members.
     conns: HashMap<ConnId, (HashSet<DocRef>, usize)>,
     beat_at: Duration,
-    /// What is to be told.
-    pub(crate) out: Vec<(Hearer, DocRef, Notice)>,
+    departed: Departed,
+    pub(crate) out: Outgoing,
+}
+
+/// The last counts of members that said they had gone, and when. Without these, a notice that is still on
+/// its way round a loop would bring its member back, again and again.
+#[derive(Debug)]
+struct Departed(LruCache<(DocRef, String), (u64, Duration)>);
+
+impl Default for Departed {
+    fn default() -> Self {
+        Self(LruCache::sparse(DEPARTED_MAX))
+    }
+}
+
+/// What is to be told.
+#[derive(Debug, Default)]
+pub(crate) struct Outgoing {
+    pub(crate) notices: Vec<(Hearer, DocRef, Notice)>,
+    bytes: usize,
+}
+
+impl Outgoing {
+    fn add(&mut self, hearer: Hearer, doc: &DocRef, notice: &Notice) {
+        if self.bytes < OUT_BYTES_MAX || !matches!(hearer, Hearer::Guest(_)) {
+            self.bytes += MEMBER_OVERHEAD + notice.text_bytes();
+            self.notices.push((hearer, doc.clone(), notice.clone()));
+        }
+    }
 }
 
 impl Rooms {
@@ -164,12 +199,24 @@ impl Rooms {
 
     pub(crate) fn hear(&mut self, from: Speaker, doc: &DocRef, notice: Notice, now: Duration) {
         if notice.signal == Signal::Left {
+            let known = self
+                .rooms
+                .get(doc)
+                .and_then(|room| room.members.get(&notice.member));
+            if let Some(member) = known.filter(|member| member.via == from) {
+                self.departed
+                    .0
+                    .put((doc.clone(), notice.member.clone()), (member.count, now));
+            }
             self.remove(doc, |name, member| {
                 *name == notice.member && member.via == from
             });
             return self.tidy(doc, from.conn());
         }
-        if !self.enter(from, doc, &notice.member, now) {
+        let departed = self.departed.0.peek(&(doc.clone(), notice.member.clone()));
+        let is_stale =
+            departed.is_some_and(|(count, at)| notice.count <= *count && now < *at + HEARTBEAT);
+        if is_stale || !self.enter(from, doc, &notice.member, now) {
             return;
         }
         let room = self.rooms.entry(doc.clone()).or_default();
@@ -223,9 +270,7 @@ impl Rooms {
             _ => return true,
         };
         let others = room.members.iter().filter(|(name, _)| *name != member);
-        (self.out).extend(
-            others.map(|(name, other)| (newcomer.clone(), doc.clone(), other.notice(name))),
-        );
+        others.for_each(|(name, other)| self.out.add(newcomer.clone(), doc, &other.notice(name)));
         true
     }
 
@@ -241,7 +286,7 @@ impl Rooms {
         let hearers = (own.map(|(name, _)| Hearer::App(name.clone())))
             .chain(guests.map(|conn| Hearer::Guest(*conn)))
             .chain([Hearer::Remotes { except }]);
-        (self.out).extend(hearers.map(|hearer| (hearer, doc.clone(), notice.clone())));
+        hearers.for_each(|hearer| self.out.add(hearer, doc, notice));
     }
 
     fn refund(&mut self, member: &Member) {
@@ -315,7 +360,7 @@ impl Rooms {
             for (name, member) in room.members.iter().filter(|(_, m)| m.via != Speaker::App) {
                 let except = member.via.conn();
                 self.out
-                    .push((Hearer::Remotes { except }, doc.clone(), member.notice(name)));
+                    .add(Hearer::Remotes { except }, doc, &member.notice(name));
             }
         }
     }
@@ -372,10 +417,26 @@ mod tests {
         while let Some(now) = rooms.timeout().filter(|_| left_at.is_none()) {
             rooms.beat(now);
             let is_gone = |(_, _, notice): (_, _, Notice)| notice.signal == Signal::Left;
-            left_at = rooms.out.drain(..).any(is_gone).then_some(now.as_secs());
+            left_at = rooms
+                .out
+                .notices
+                .drain(..)
+                .any(is_gone)
+                .then_some(now.as_secs());
         }
         assert_eq!(left_at, Some(40));
         assert_eq!(Vec::from_iter(rooms.rooms[&doc].members.keys()), ["own"]);
+    }
+
+    #[test]
+    fn a_notice_that_comes_round_a_loop_does_not_bring_its_member_back() {
+        let (mut rooms, doc, now) = (Rooms::default(), "x".parse().unwrap(), Duration::ZERO);
+        rooms.say(&doc, "own".into(), Signal::Message("1".into()), now);
+        let (_, _, echo) = rooms.out.notices.pop().unwrap();
+        rooms.say(&doc, "own".into(), Signal::Left, now);
+        rooms.out = Outgoing::default();
+        rooms.hear(Speaker::Guest(ConnId(1)), &doc, echo, now);
+        assert_eq!(rooms.out.notices, []);
     }
 
     #[test]

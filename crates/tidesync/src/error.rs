@@ -97,6 +97,12 @@ pub enum Error {
     /// A URL, an address or what is to be synced there cannot be used.
     #[error("{0}")]
     Address(String),
+    /// A certificate or key cannot be used, or a peer's is not trusted.
+    #[error("TLS failed: {0}")]
+    Tls(String),
+    /// The store has no such token.
+    #[error("there is no such token")]
+    NoSuchToken,
     /// The replica has been closed.
     #[error("the replica is closed")]
     Closed,

@@ -22,6 +22,8 @@ mod removal;
 mod replica;
 mod status;
 mod sync_once;
+#[cfg(feature = "listen")]
+mod tokens;
 mod undo;
 
 pub use changes::{Change, Origin, SpaceChange};
@@ -31,9 +33,9 @@ pub use error::{Error, Result};
 pub use import::Imported;
 #[cfg(feature = "http")]
 pub use net::Http;
-pub use net::{Dial, Executor};
 #[cfg(feature = "listen")]
-pub use net::{Listen, Listener};
+pub use net::{Denial, Limits, Listen, Listener, Relay};
+pub use net::{Dial, Executor};
 pub use operations::{After, Operation, OperationReceipt};
 pub use outbox::{DeadLetter, Entry, EntryState, QueuedOperation};
 pub use presence::Presence;
@@ -49,11 +51,13 @@ pub use tidesync_doc::{
 };
 pub use tidesync_queue::{RetryPolicy, StoreError, rusqlite};
 pub use tidesync_sync::{
-    Offer, Review,
+    Level, Offer, Quota, Review, Rights, Scope,
     operations::{
         Failure, Finished, Handlers, Kind, MergeRule, Outcome, Payload, Reply, Request, merge_json,
     },
 };
+#[cfg(feature = "listen")]
+pub use tokens::{Token, Tokens};
 pub use undo::Undo;
 pub use uuid::Uuid;
 

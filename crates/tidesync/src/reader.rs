@@ -87,6 +87,11 @@ impl Reader {
         self.with(|store| Export::read(store, key))?.into_bytes()
     }
 
+    /// Copies the store to a new file, which appears whole or not at all. To restore it, open it.
+    pub fn back_up(&self, path: impl AsRef<Path>) -> Result<()> {
+        Ok(self.store.back_up(path.as_ref())?)
+    }
+
     /// Verifies the file and every checksum, and proves that each document loads and saves.
     /// `progress` is told how many documents are done, and of how many.
     pub fn check(&mut self, mut progress: impl FnMut(usize, usize)) -> Result<Vec<Problem>> {

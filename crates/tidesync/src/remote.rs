@@ -132,7 +132,8 @@ pub(crate) struct RemoteState {
     pub(crate) conn: Option<ConnId>,
     pub(crate) standing: Option<Standing>,
     pub(crate) failure: Option<String>,
-    pub(crate) needs_sign_in: bool,
+    /// How many connections in a row have failed for want of a good token.
+    pub(crate) sign_in_failures: u64,
     /// Whether the latest connection did useful work.
     pub(crate) worked: bool,
     /// How many more entries may be sent, as of the start of the latest connection.
@@ -149,8 +150,15 @@ impl RemoteState {
             self.entries_sent = standing.sent;
             self.worked |= standing.worked;
             self.failure.take_if(|_| standing.worked);
-            self.needs_sign_in &= !standing.worked;
+            if standing.worked {
+                self.sign_in_failures = 0;
+            }
         }
+    }
+
+    /// Whether a token source has had its chances to give a better token.
+    pub(crate) fn is_locked_out(&self) -> bool {
+        self.sign_in_failures >= 3
     }
 
     pub(crate) fn last_error(&self) -> Option<String> {
@@ -198,10 +206,15 @@ pub(crate) fn verdict(engine: &Engine, name: &str) -> Result<Option<Verdict>> {
 /// Whether there is nothing left that waiting could deliver.
 pub(crate) fn drained(engine: &mut Engine) -> Result<Option<()>> {
     let store = engine.node.store();
+    // An async handler that is cut off would have to run again.
+    if engine.node.has_calls() {
+        return Ok(None);
+    }
     for (name, state) in &engine.remotes {
         let is_done = match (state.connection, verdict(engine, name)?) {
             (Connection::Paused, _) | (_, Some(Verdict::Synced | Verdict::Stuck(_))) => true,
             (Connection::Online, _) => false,
+            _ if state.is_locked_out() => true,
             _ => state.debt(store, name)?.entries == 0,
         };
         if !is_done {

@@ -245,6 +245,15 @@ impl Replica {
             .await
     }
 
+    /// Like [`compact`](Self::compact), and also for the documents that this run has not touched.
+    pub async fn compact_all(&self) -> Result<()> {
+        self.shared
+            .engine
+            .write(|node| Ok(node.review_upkeep()?))
+            .await?;
+        self.compact().await
+    }
+
     /// Saves every edit, tries until the deadline to deliver the outbox and to compact, and
     /// closes the store. The last status tells what is left for the next run.
     pub async fn close(&self, deadline: Duration) -> Result<Status> {

@@ -206,7 +206,7 @@ impl Status {
                 confirms: debt.confirms,
                 behind: standing.map_or(0, |standing| standing.behind),
                 last_error: state.and_then(RemoteState::last_error),
-                needs_sign_in: state.is_some_and(|state| state.needs_sign_in),
+                needs_sign_in: state.is_some_and(|state| state.sign_in_failures > 0),
                 name,
             });
         }

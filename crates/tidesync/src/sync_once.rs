@@ -42,6 +42,8 @@ pub enum SyncOutcome {
     },
     /// Another round will not help, for this reason.
     NeedsAttention(String),
+    /// Nor will it help until the user has signed in, for this reason.
+    NeedsSignIn(String),
 }
 
 /// Ends the round's connection however the round ends, and restores the one that it replaced.
@@ -93,12 +95,12 @@ impl Replica {
                 let reason = reason.to_owned();
                 Some(SyncOutcome::RetryAfter { wait, reason })
             };
-            if engine
-                .remotes
-                .get(&name)
-                .is_none_or(|state| state.task != task)
-            {
-                return Ok(retry(Duration::ZERO, "the app replaced the connection"));
+            match engine.remotes.get(&name).filter(|state| state.task == task) {
+                None => return Ok(retry(Duration::ZERO, "the app replaced the connection")),
+                Some(state) if state.is_locked_out() => {
+                    return Ok(state.last_error().map(SyncOutcome::NeedsSignIn));
+                }
+                Some(_) => {}
             }
             Ok(match verdict(engine, &name)? {
                 Some(Verdict::Synced) => match engine

@@ -144,23 +144,24 @@ impl Driver for Tidesync {
     }
 
     async fn hold_idle(&mut self, url: &str, connections: usize) -> Result<()> {
-        let joining = stream::iter(0..connections).map(|_| subscribe(url));
+        let joining = stream::iter(0..connections).map(|_| subscribe(url, Space::default()));
         self.idle = joining.buffer_unordered(64).try_collect().await?;
         Ok(())
     }
 }
 
-/// A bare connection that has subscribed to the default space, since a replica needs a store.
-pub(crate) async fn subscribe(url: &str) -> Result<Socket> {
+/// A bare connection that has subscribed to a space, since a replica needs a store.
+pub(crate) async fn subscribe(url: &str, space: Space) -> Result<Socket> {
     let config = tungstenite::protocol::WebSocketConfig::default().read_buffer_size(1024);
     let (mut socket, _) =
         tokio_tungstenite::connect_async_with_config(url, Some(config), true).await?;
     let mut frames = FrameWriter::default();
     frames.push(&Message::Subscribe {
-        space: Space::default(),
+        space,
         peer: Default::default(),
         pulled: Default::default(),
         is_chosen: false,
+        view: 0,
     });
     let subscribe = Splitter::default()
         .split(&frames.take().concat())

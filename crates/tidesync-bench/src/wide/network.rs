@@ -101,7 +101,7 @@ pub(super) async fn beside_a_slow_reader(site: &Site, shrink: usize) -> Result<(
         .await
     };
     let (alone, memory) = (round("alone").await?, site.relay_usage()?.resident_bytes);
-    let stalled = crate::driver::tidesync::subscribe(&site.url).await?;
+    let stalled = crate::driver::tidesync::subscribe(&site.url, Default::default()).await?;
     let beside = round("beside").await?;
     let grown = (site.relay_usage()?.resident_bytes - memory) / 1e6;
     drop(stalled);

@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsString,
     io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -13,15 +14,17 @@ use tidesync::Replica;
 
 use crate::{scratch::Scratch, usage::Usage};
 
-pub(super) struct Site {
+pub(crate) struct Site {
     pub url: String,
     binary: PathBuf,
     folder: PathBuf,
     relay: Child,
+    /// The relay's command, without its address.
+    serve: Vec<OsString>,
 }
 
 /// Builds `tidesync` with this binary's profile.
-pub(super) fn build_binary() -> Result<PathBuf> {
+pub(crate) fn build_binary() -> Result<PathBuf> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--quiet", "--package", "tidesync-cli"]);
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
@@ -35,54 +38,82 @@ pub(super) fn build_binary() -> Result<PathBuf> {
     Ok(env::current_exe()?.with_file_name("tidesync"))
 }
 
-pub(super) async fn timed(work: impl Future<Output = Result<()>>) -> Result<Duration> {
+pub(crate) async fn timed(work: impl Future<Output = Result<()>>) -> Result<Duration> {
     let began = Instant::now();
     work.await.map(|()| began.elapsed())
 }
 
+fn listen(binary: &Path, serve: &[OsString], address: &str) -> Result<(Child, String)> {
+    let mut command = Command::new(binary);
+    let mut relay = command
+        .args(serve)
+        .args(["--listen", address])
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut lines = BufReader::new(relay.stdout.take().context("no output")?).lines();
+    let line = lines.next().context("the relay stopped")??;
+    Ok((relay, line.replace("listening on ", "")))
+}
+
 impl Site {
-    pub(super) fn start(binary: &Path, scratch: &Scratch) -> Result<Self> {
+    pub(crate) fn start(binary: &Path, scratch: &Scratch) -> Result<Self> {
+        Self::start_with(binary, scratch, &[])
+    }
+
+    pub(crate) fn start_with(binary: &Path, scratch: &Scratch, flags: &[&str]) -> Result<Self> {
         scratch.write_back()?;
-        Self::serve(binary, scratch.empty_store()?, "relay.db")
+        Self::serve(binary, scratch.empty_store()?, "relay.db", flags)
     }
 
-    pub(super) fn with_another_relay(&self) -> Result<Self> {
-        Self::serve(&self.binary, self.folder.clone(), "other-relay.db")
+    pub(crate) fn with_another_relay(&self) -> Result<Self> {
+        Self::serve(&self.binary, self.folder.clone(), "other-relay.db", &[])
     }
 
-    fn serve(binary: &Path, folder: PathBuf, store: &str) -> Result<Self> {
-        let mut command = Command::new(binary);
-        command
-            .args(["serve", "--listen", "127.0.0.1:0", "--db"])
-            .arg(folder.join(store));
-        let mut relay = command.stdout(Stdio::piped()).spawn()?;
-        let mut lines = BufReader::new(relay.stdout.take().context("no output")?).lines();
-        let url = lines
-            .next()
-            .context("the relay stopped")??
-            .replace("listening on ", "");
+    fn serve(binary: &Path, folder: PathBuf, store: &str, flags: &[&str]) -> Result<Self> {
+        let mut serve = vec!["serve".into(), "--db".into(), folder.join(store).into()];
+        serve.extend(flags.iter().map(OsString::from));
+        let (relay, url) = listen(binary, &serve, "127.0.0.1:0")?;
         Ok(Self {
             url,
             binary: binary.to_owned(),
             folder,
             relay,
+            serve,
         })
     }
 
-    pub(super) fn db(&self, name: &str) -> PathBuf {
+    pub(crate) fn kill(&mut self) -> Result<()> {
+        Ok(self
+            .relay
+            .kill()
+            .and_then(|()| self.relay.wait().map(drop))?)
+    }
+
+    /// Starts a killed relay again, on the same port.
+    pub(crate) fn restart(&mut self) -> Result<()> {
+        self.relay = listen(
+            &self.binary,
+            &self.serve,
+            self.url.trim_start_matches("ws://"),
+        )?
+        .0;
+        Ok(())
+    }
+
+    pub(crate) fn db(&self, name: &str) -> PathBuf {
         self.folder.join(format!("{name}.db"))
     }
 
-    pub(super) async fn open(&self, name: &str) -> Result<Replica> {
+    pub(crate) async fn open(&self, name: &str) -> Result<Replica> {
         Ok(Replica::open(self.db(name)).await?)
     }
 
-    pub(super) fn relay_usage(&self) -> Result<Usage> {
+    pub(crate) fn relay_usage(&self) -> Result<Usage> {
         Usage::of(self.relay.id())
     }
 
     /// Runs a command to its end, and gives its time and output.
-    pub(super) fn command(
+    pub(crate) fn command(
         &self,
         store: &str,
         args: &[&str],
@@ -107,6 +138,6 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        let _ = self.relay.kill().and_then(|()| self.relay.wait());
+        let _ = self.kill();
     }
 }

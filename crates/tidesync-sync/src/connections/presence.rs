@@ -43,7 +43,7 @@ impl Connections {
         if self.rooms.timeout().is_some_and(|due| due <= ledger.now) {
             self.rooms.beat(ledger.now);
         }
-        for (hearer, doc, notice) in std::mem::take(&mut self.rooms.out) {
+        for (hearer, doc, notice) in std::mem::take(&mut self.rooms.out).notices {
             match hearer {
                 Hearer::App(member) => ledger.ready.push(Event::Presence { member, notice }),
                 Hearer::Guest(conn) if self.stock(conn).is_some() => {

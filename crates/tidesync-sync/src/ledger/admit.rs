@@ -14,30 +14,54 @@ use super::{
     fit::{FORKED, Fit, fit},
 };
 use crate::{
-    ConnId, Offer, Review, Reviewer,
+    ConnId, Level, Listen, Offer, Review,
     upkeep::Need,
     wire::{Content, Entry, Outcome, Suspect, Unpacked, printable},
 };
 
+/// The same whether or not the document exists.
+const NOT_ALLOWED: &str = "the token does not allow writing this document";
+
 /// Who offers changes.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub(crate) struct Source {
     pub(crate) conn: ConnId,
     pub(crate) origin: Origin,
     /// This replica chose the peer by dialling it, so its snapshots are stored unloaded.
     pub(crate) is_remote: bool,
-    pub(crate) reviewer: Option<Reviewer>,
+    /// What the peer is held to. By default that is nothing.
+    pub(crate) terms: Listen,
 }
 
-impl std::fmt::Debug for Source {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.conn.fmt(f)
+impl Source {
+    pub(crate) fn remote(conn: ConnId, origin: Origin) -> Self {
+        Self {
+            is_remote: true,
+            ..Self::guest(conn, origin, Listen::default())
+        }
+    }
+
+    pub(crate) fn guest(conn: ConnId, origin: Origin, terms: Listen) -> Self {
+        Self {
+            conn,
+            origin,
+            is_remote: false,
+            terms,
+        }
+    }
+
+    pub(crate) fn may(&self, level: Level, doc: &DocRef) -> bool {
+        self.terms.access.allows(level, doc.clone())
     }
 }
 
 impl Ledger {
     /// Stores an entry if it can. Any outcome but `Stored` adds nothing to the document.
     pub(crate) fn admit(&mut self, doc: &DocRef, entry: Entry, source: &Source) -> Result<Outcome> {
+        // A reader gets further, since it may offer what it was sent.
+        if !source.may(Level::Read, doc) {
+            return Ok(Outcome::Refused(NOT_ALLOWED.into()));
+        }
         let outcome = self.admit_undamaged(doc, entry, source);
         match outcome {
             Ok(Outcome::Busy) => self.upkeep.resume_later(doc, source.conn),
@@ -62,7 +86,11 @@ impl Ledger {
                 changes: 0,
                 deletes: true,
             };
-            if let Some(objection) = review(source, &offer) {
+            // Only the tombstone of a document that is not here takes room.
+            let is_new = matches!(self.index(doc), Ok(None));
+            if let Some(objection) =
+                self.object(source, &offer, is_new.then_some((&Batch::default(), 0)))?
+            {
                 return Ok(objection);
             }
             self.learn_deletion(doc, entry.life, source.origin)?;
@@ -73,7 +101,9 @@ impl Ledger {
         if self.index(doc)?.is_some_and(|index| index.damaged) {
             return Err(StoreError::Damaged);
         }
-        if self.upkeep.is_rebuilding(doc) || self.examine(doc, &entry.suspects)? {
+        if self.upkeep.is_rebuilding(doc)
+            || source.may(Level::Write, doc) && self.examine(doc, &entry.suspects)?
+        {
             return Ok(Outcome::Busy);
         }
         match (&entry.content, &entry.unpacked) {
@@ -121,6 +151,9 @@ impl Ledger {
                 };
             }
             Fit::UnknownDependency | Fit::Ahead => return Ok(Outcome::Missing(self.clock(doc)?)),
+            Fit::Unconfirmed(_) if !source.may(Level::Write, doc) => {
+                return Ok(Outcome::Refused(NOT_ALLOWED.into()));
+            }
             Fit::Unconfirmed(change) => return self.settle_fork(doc, change),
             Fit::Broken(reason) => return Ok(Outcome::Refused(reason.into())),
             Fit::Banned => {
@@ -137,7 +170,7 @@ impl Ledger {
             changes,
             deletes: false,
         };
-        if let Some(objection) = review(source, &offer) {
+        if let Some(objection) = self.object(source, &offer, Some((batch, packed.len() as u64)))? {
             return Ok(objection);
         }
         self.show(doc, batch);
@@ -150,6 +183,25 @@ impl Ledger {
         };
         self.append(doc, &addition)?;
         Ok(Outcome::Stored)
+    }
+
+    /// Why an offer is not taken: the peer's rights, the quota or the app's review. `adds` is the
+    /// batch that it would store, and its packed size.
+    fn object(
+        &mut self,
+        source: &Source,
+        offer: &Offer<'_>,
+        adds: Option<(&Batch, u64)>,
+    ) -> Result<Option<Outcome>> {
+        if !source.may(Level::Write, offer.doc) {
+            return Ok(Some(Outcome::Refused(NOT_ALLOWED.into())));
+        }
+        if let Some((quota, (batch, bytes))) = source.terms.quota.zip(adds)
+            && let Some(reason) = self.excess(&quota, offer.doc, batch, bytes)?
+        {
+            return Ok(Some(Outcome::Refused(reason)));
+        }
+        Ok(review(source, offer))
     }
 
     /// Of two changes with one number, only the real author's can give way without loss.
@@ -182,6 +234,9 @@ impl Ledger {
             }
             self.upkeep.request(doc, Need::Graph(Detail::Fingerprints));
             return Ok(Outcome::Busy);
+        }
+        if !source.may(Level::Write, doc) {
+            return Ok(Outcome::Refused(NOT_ALLOWED.into()));
         }
         let created = genesis_of(doc, entry.life.generation());
         let is_blank = created.clock().covers(&have) && snapshot.clock.covers(&have);
@@ -230,7 +285,7 @@ impl Ledger {
         };
         self.store.put(space, &record, &summary, None)?;
         self.store
-            .put_snapshot(key, &row, &summary, &entry.payload)?;
+            .put_snapshot((space, key), &row, &summary, &entry.payload)?;
         self.turn.grown.insert(space);
         self.turn.changed.push(doc.clone());
         self.indexes.forget(doc);
@@ -287,7 +342,7 @@ pub(crate) fn too_large(size: u64, limit: u64) -> String {
 }
 
 fn review(source: &Source, offer: &Offer<'_>) -> Option<Outcome> {
-    let reviewer = source.reviewer.as_ref()?;
+    let reviewer = source.terms.reviewer.as_ref()?;
     match catch_unwind(AssertUnwindSafe(|| reviewer(offer))) {
         Ok(Review::Accept) => None,
         Ok(Review::Retry { reason, after }) => Some(Outcome::Retry(printable(&reason), after)),

@@ -5,7 +5,9 @@ use std::num::NonZeroUsize;
 use foldhash::HashSet;
 use lru::LruCache;
 use tidesync_doc::{Batch, Budget, Clock, DocRef, Graph, Hash};
-use tidesync_queue::{DocKey, Life, Origin, Pos, Record, Result, SpaceKey, Store, StoreError};
+use tidesync_queue::{
+    DocKey, Life, Origin, Pos, RECORD_OVERHEAD, Record, Result, SpaceKey, Store, StoreError,
+};
 
 use super::{Summary, fingerprint, stored::locate};
 
@@ -34,6 +36,8 @@ pub(crate) struct Index {
     /// The work in the snapshot, and in the records after it.
     pub(crate) base_work: u64,
     pub(crate) tail_work: u64,
+    /// What it takes in the store, or more.
+    pub(crate) bytes_at_most: u64,
     /// Whether any of the document came from elsewhere and has not been proved sound.
     pub(crate) unproved: bool,
     /// Small records added since the last merge.
@@ -60,6 +64,7 @@ impl Index {
             edits_through: 0,
             base_work: 0,
             tail_work: 0,
+            bytes_at_most: 0,
             unproved: false,
             small_records: 0,
             damaged: false,
@@ -87,7 +92,8 @@ impl Index {
                 index.small_records += 1;
             }
         }
-        if snapshot.is_some() {
+        if let Some(snapshot) = snapshot {
+            index.bytes_at_most += snapshot.size;
             index.add_summary(&Summary::decode(store.snapshot_summary(key))?);
         }
         for packed in store.set_aside_of(key)? {
@@ -102,6 +108,7 @@ impl Index {
         self.add_summary(summary);
         self.edits_through = record.edits_through;
         self.tail_work += record.work;
+        self.bytes_at_most += record.stored_size.unwrap_or(0) + RECORD_OVERHEAD;
         self.unproved |= record.origin != Origin::LOCAL;
         self.small_records += u32::from(is_small(record, batch_bytes));
     }

@@ -261,9 +261,19 @@ impl Ledger {
         space: SpaceKey,
         doc: DocKey,
     ) -> Result<bool> {
-        let delivered = self.store.delivered_pos(remote, space, doc)?;
-        let first = self.store.records_of(space, doc, delivered, 1)?.pop();
+        let first = self.first_owed(remote, space, doc)?;
         Ok(first.is_some_and(|first| first.is_blank() && first.edits > 0))
+    }
+
+    /// The first of a document's records that a remote has not acknowledged.
+    pub(crate) fn first_owed(
+        &self,
+        remote: RemoteKey,
+        space: SpaceKey,
+        doc: DocKey,
+    ) -> Result<Option<Record>> {
+        let delivered = self.store.delivered_pos(remote, space, doc)?;
+        Ok(self.store.records_of(space, doc, delivered, 1)?.pop())
     }
 
     /// Takes back a deletion that was refused. The document is left to be fetched again.

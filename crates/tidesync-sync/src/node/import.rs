@@ -66,7 +66,7 @@ impl Node {
                 // Only a long history is worth keeping as a snapshot, and peers must take it.
                 is_remote: 2 * snapshot.clock.changes() >= settings.compact_work_min
                     && saved.len() <= settings.change_bytes_max,
-                reviewer: None,
+                terms: Default::default(),
             };
             let is_new = !ledger.clock(doc)?.covers(&snapshot.clock);
             let entry = Entry::of_snapshot((doc, life), *key, saved.clone(), snapshot.clone());

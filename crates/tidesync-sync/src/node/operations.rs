@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::Node;
 use crate::{
-    ConnId, Event,
+    Access, ConnId, Event,
     operations::{Called, Caller, Handlers, KeyReused, NewOperation, OperationFate, Request},
 };
 
@@ -45,18 +45,31 @@ impl Node {
     /// Takes an operation that came by another way than a session, under a number that no
     /// connection has. [`Event::Verdict`] answers it. Gives `false`, and does nothing, while an
     /// async handler is at work on its key.
-    pub fn submit(&mut self, conn: ConnId, handlers: Handlers, request: Request) -> bool {
-        let subject = Default::default();
-        let (caller, desk) = (Caller { subject, handlers }, &mut self.ledger.desk);
+    pub fn submit(
+        &mut self,
+        conn: ConnId,
+        (handlers, access): (Handlers, Access),
+        request: Request,
+    ) -> bool {
+        let (caller, desk) = (Caller::new(handlers, access), &mut self.ledger.desk);
         !desk.is_running(&caller, request.key)
             && (desk.take(((conn, 0), &caller), true, (request.into(), Vec::new()))).is_ok()
+    }
+
+    /// Whether any async handler is running.
+    pub fn has_calls(&self) -> bool {
+        self.ledger.desk.has_calls()
     }
 
     /// Takes the result of an async handler.
     pub fn finish_call(&mut self, Called { call, result }: Called) {
         let failure = self.write(|ledger, _| ledger.record_call(&call, result));
         let failure = failure.inspect_err(|error| self.failure = Some(error.clone()));
-        self.ledger.end_call(&call, failure.ok().flatten());
+        // If the turn fails, its callers are cut off, or the handler would run again at once.
+        for conn in self.ledger.end_call(&call, failure.ok().flatten()) {
+            self.ledger.turn.callers.insert(conn);
+            self.connections.touch(conn);
+        }
     }
 
     /// Between turns: runs the app's own SQL as a transaction, which is kept if it gives `Ok`.

@@ -23,8 +23,10 @@ impl Node {
     /// [served](Listen::serves). Each frame for it is one whole message.
     pub fn accept_stock(&mut self, conn: ConnId, listen: Listen, space: Space, route: Route) {
         let origin = Origin::connection(self.ledger.random.u64(..));
+        let access = listen.access.clone();
         let stock = Box::new(Stock::accept((conn, origin), listen, space, route));
         (self.connections).add(conn, Session::Stock(stock), FrameWriter::default());
+        self.admit_pass(conn, access);
     }
 
     /// Takes a message from a stock peer.

@@ -30,7 +30,8 @@ const STEP: usize = 512;
 /// With more lanes than this to look at, they are found in the store again.
 const READY_MAX: usize = 4096;
 
-const UNSURE: &str = "it may or may not have run, and the server has forgotten its key by now";
+pub(super) const UNSURE: &str =
+    "it may or may not have run, and the server has forgotten its key by now";
 
 #[derive(Debug)]
 pub(crate) struct Courier {
@@ -292,7 +293,7 @@ impl Courier {
         request.retries = row.progress.failures;
         let absorbed = ledger.store.absorbed_by(&row)?.into_iter();
         let absorbed: Vec<_> = absorbed.map(|(key, _)| key).collect();
-        let bytes = request.payload.bytes().len() + size_of_val(&*absorbed);
+        let bytes = request.size() + size_of_val(&*absorbed);
         out.push(&Message::Request {
             lane: slot,
             restart: flight.unanswered.is_empty(),

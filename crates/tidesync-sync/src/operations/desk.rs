@@ -20,7 +20,7 @@ use super::{
     run::{Keys, Round, Step},
 };
 use crate::{
-    ConnId, Event,
+    Access, ConnId, Event,
     ledger::{Ledger, Turn},
     wire::{LaneSlot, Verdict, WireError},
 };
@@ -35,11 +35,22 @@ type LaneId = (ConnId, LaneSlot);
 pub(super) type Scoped = (Arc<str>, Uuid);
 
 /// Who sends operations, and what runs them.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub(crate) struct Caller {
     /// Who has signed in. Keys are kept apart by it.
     pub(crate) subject: Arc<str>,
     pub(crate) handlers: Handlers,
+    pub(crate) access: Access,
+}
+
+impl Caller {
+    pub(crate) fn new(handlers: Handlers, access: Access) -> Self {
+        Self {
+            subject: access.subject().into(),
+            handlers,
+            access,
+        }
+    }
 }
 
 /// An operation that has arrived.
@@ -52,7 +63,7 @@ pub(super) struct Arrival {
 
 impl Arrival {
     fn bytes(&self) -> usize {
-        self.request.payload.bytes().len() + size_of_val(&*self.absorbed)
+        self.request.size() + size_of_val(&*self.absorbed)
     }
 }
 
@@ -116,7 +127,7 @@ impl Desk {
         &mut self,
         (id, caller): (LaneId, &Caller),
         restart: bool,
-        (request, absorbed): (Box<Request>, Vec<Uuid>),
+        (mut request, absorbed): (Box<Request>, Vec<Uuid>),
     ) -> Result<(), WireError> {
         let (_, count, bytes) =
             (self.callers.entry(id.0)).or_insert_with(|| (caller.clone(), 0, 0));
@@ -125,6 +136,7 @@ impl Desk {
         } else if *count >= WINDOW.0 || *bytes >= 2 * WINDOW.1 {
             return Err(WireError::TooLarge(WINDOW.0, "unanswered operations"));
         }
+        request.sender.clone_from(&caller.access.0);
         let arrival = Arrival {
             request,
             absorbed,
@@ -160,9 +172,13 @@ impl Desk {
         !self.ready.is_empty()
     }
 
+    pub(crate) fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     /// Whether an async handler is at work on a sender's key.
     pub(crate) fn is_running(&self, caller: &Caller, key: Uuid) -> bool {
-        self.calls.contains_key(&(caller.subject.clone(), key))
+        self.has_calls() && self.calls.contains_key(&(caller.subject.clone(), key))
     }
 }
 
@@ -270,7 +286,7 @@ impl Ledger {
         // A call may rest on what an earlier operation of its lane did.
         for event in std::mem::take(&mut self.turn.events) {
             match event {
-                Event::Call(call) => self.end_call(&call, None),
+                Event::Call(call) => drop(self.end_call(&call, None)),
                 other => self.turn.events.push(other),
             }
         }
@@ -296,10 +312,11 @@ impl Ledger {
         waiting.push(id);
     }
 
-    /// Has the lanes that waited for a call look at its operation again.
-    pub(crate) fn end_call(&mut self, call: &Call, failure: Option<Verdict>) {
+    /// Has the lanes that waited for a call look at its operation again, and gives their connections.
+    pub(crate) fn end_call(&mut self, call: &Call, failure: Option<Verdict>) -> Vec<ConnId> {
         let key = (call.subject.clone(), call.request.key);
-        for id in self.desk.calls.remove(&key).unwrap_or_default() {
+        let waiting = self.desk.calls.remove(&key).unwrap_or_default();
+        for &id in &waiting {
             if let Some(lane) = self.desk.lanes.get_mut(&id) {
                 lane.is_listed = false;
                 self.desk.list(id);
@@ -308,6 +325,7 @@ impl Ledger {
                     .extend(failure.clone().map(|failure| (key.clone(), failure)));
             }
         }
+        waiting.into_iter().map(|(conn, _)| conn).collect()
     }
 
     /// Records an async handler's success, or gives its failure.

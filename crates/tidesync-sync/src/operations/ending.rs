@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::{
     Kind, Payload, Request,
+    courier::UNSURE,
     holds::LOST_OPERATION,
     request::{pack, unpack},
 };
@@ -121,6 +122,8 @@ impl Ledger {
     pub(super) fn end(&mut self, row: &OperationRow, request: &Request, end: End) -> Result<()> {
         let has_run = matches!(end, End::Ran(_));
         match has_run {
+            // What a delete absorbed was cancelled then.
+            _ if request.kind == Kind::Delete => {}
             true => self.end_absorbed(row, request, &End::RanWithin(row.key))?,
             false => self.end_absorbed(row, request, &end)?,
         }
@@ -176,6 +179,9 @@ impl Ledger {
         };
         let progress = Progress {
             failures: dead.progress.failures,
+            // Only by retrying a letter that says so does the app take the risk of a second run.
+            unsure_since: (dead.progress.unsure_since)
+                .filter(|_| dead.progress.reason.as_deref() != Some(UNSURE)),
             ..Progress::default()
         };
         let revived = OperationRow { progress, ..dead };

@@ -15,7 +15,7 @@ pub(super) const LOST_EDIT: &str = "an edit that it waited for will never be del
 impl Ledger {
     /// Who must have an edit before an operation goes to a remote: that remote, if it syncs the
     /// edit's space.
-    fn edit_receiver(&self, remote: &str, space: SpaceKey) -> Result<RemoteKey> {
+    pub(super) fn edit_receiver(&self, remote: &str, space: SpaceKey) -> Result<RemoteKey> {
         match self.store.remote(remote)? {
             Some(remote) if self.store.link(remote, space)?.is_some() => Ok(remote),
             _ => self.store.first_remote(space),

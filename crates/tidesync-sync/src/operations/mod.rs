@@ -73,6 +73,11 @@ impl Queue {
         *sealed = operation.seq.max(*sealed);
     }
 
+    /// Seals are kept under remotes' names, so this must go with any change of those.
+    pub(crate) fn seal_all(&mut self) {
+        self.sealed.fill(self.last_seq);
+    }
+
     fn is_sealed(&self, operation: &OperationRow) -> bool {
         operation.seq <= self.sealed[Self::slot((&operation.remote, &operation.lane))]
     }
@@ -90,8 +95,7 @@ impl Ledger {
     /// Gives the first remote the operations that name none.
     pub(crate) fn adopt_operations(&mut self, remote: &str) -> Result<()> {
         if remote != crate::DEFAULT_REMOTE {
-            // Their lanes' seals are kept under the old name.
-            self.queue.sealed.fill(self.queue.last_seq);
+            self.queue.seal_all();
         }
         self.store.readdress_operations(remote)
     }
@@ -99,9 +103,11 @@ impl Ledger {
     fn wake(&mut self, operation: &OperationRow) {
         let (remote, lane, seq) = (&operation.remote, &operation.lane, operation.seq);
         match self.turn.woken.last_mut() {
-            Some(last) if last.remote == *remote && last.lane == *lane => {
-                last.seq = last.seq.min(seq);
-            }
+            // The newest is behind all else in its lane, so any word of that lane will do.
+            Some(last)
+                if seq == self.queue.last_seq
+                    && (&last.remote, &last.lane) == (remote, lane)
+                    && last.seq < seq => {}
             _ => self.turn.woken.push(Woken {
                 remote: remote.clone(),
                 lane: lane.clone(),

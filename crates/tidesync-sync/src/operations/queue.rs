@@ -88,7 +88,10 @@ impl Ledger {
             None => self.queue.seal(&row),
             Some(None) => {}
             Some(Some(earlier)) => match self.mergeable(&earlier, &row, &request, &after)? {
-                Some(first) if (first.kind, request.kind) == (Kind::Create, Kind::Delete) => {
+                Some(first)
+                    if (first.kind, request.kind) == (Kind::Create, Kind::Delete)
+                        && self.is_first_on_object(&earlier)? =>
+                {
                     return self.cancel_both((&earlier, &first), (row.key, row.digest), &request);
                 }
                 Some(first) if self.merge((&earlier, &first), &mut row, &mut request)? => {}
@@ -126,10 +129,17 @@ impl Ledger {
             Dependency::Edit(Ticket { space: None, .. } | Ticket { ordinal: 0, .. }) => {
                 return Ok(());
             }
-            Dependency::Edit(Ticket { doc, ordinal, .. }) => {
+            Dependency::Edit(Ticket {
+                doc,
+                ordinal,
+                space: Some(space),
+                ..
+            }) => {
+                let receiver = self.edit_receiver(&row.remote, space)?;
+                if self.store.delivered_edits(receiver, space, doc)? >= ordinal {
+                    return Ok(());
+                }
                 row.has_needs = true;
-                // It may be delivered already.
-                self.turn.progressed.insert(doc);
                 return (self.store).need_edit(row.seq, &row.remote, NeededEdit { doc, ordinal });
             }
         };
@@ -155,6 +165,18 @@ impl Ledger {
             None | Some(Err(StoreError::Damaged)) => Ok(None),
             Some(first) => Ok(Some(first?).filter(|first| first.endpoint == request.endpoint)),
         }
+    }
+
+    /// A create that follows another operation on its object does not make that object.
+    fn is_first_on_object(&self, operation: &OperationRow) -> Result<bool> {
+        let mut needed = self.store.needed_operations(operation.seq)?.into_iter();
+        needed.try_fold(true, |is_first, seq| {
+            Ok(is_first
+                && self
+                    .store
+                    .operation(seq)?
+                    .is_none_or(|it| it.object != operation.object))
+        })
     }
 
     pub(super) fn request_of(&self, operation: &OperationRow) -> Result<Request> {

@@ -1,10 +1,12 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest as _, Sha256};
 use tidesync_queue::{Digest, Result, StoreError};
 use uuid::Uuid;
+
+use crate::Rights;
 
 /// What an operation does to its object.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,9 +86,17 @@ pub struct Request {
     pub queued_at: Duration,
     /// How often it has failed before.
     pub retries: u32,
+    /// Who sent it, if the listener that runs it demands tokens.
+    #[serde(skip)]
+    pub sender: Option<Arc<Rights>>,
 }
 
 impl Request {
+    /// The bytes that it holds.
+    pub(super) fn size(&self) -> usize {
+        self.payload.bytes.len() + self.endpoint.len() + self.object.as_ref().map_or(0, String::len)
+    }
+
     pub(crate) fn digest(&self) -> Digest {
         // HTTP has no place for the object of a create, and a repeat may come that way.
         let object = self.object.as_ref().filter(|_| self.kind != Kind::Create);

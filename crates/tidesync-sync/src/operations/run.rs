@@ -50,7 +50,11 @@ impl Ledger {
         round: &mut Round,
     ) -> Result<Step> {
         let (subject, mut request) = (&caller.subject, &*arrival.request);
-        if self.store.has_seen(subject, request.key)? {
+        if !caller.access.writes_anything() {
+            return Ok(Step::Done(Verdict::Refused(
+                "the token allows only reading".into(),
+            )));
+        } else if self.store.has_seen(subject, request.key)? {
             return self.repeat(subject, request).map(Step::Done);
         }
         if !self.desk.foregone.is_empty()
@@ -70,6 +74,9 @@ impl Ledger {
         let result = match caller.handlers.get(&request.endpoint) {
             Some(Handler::Outside(handler)) => {
                 return Ok(Step::Call(handler.clone(), request.clone()));
+            }
+            Some(_) if self.desk.is_running(caller, request.key) => {
+                Err(Failure::busy("another request with this key is running"))
             }
             Some(Handler::Transactional(handler)) => self.transact(&**handler, request, round)?,
             None => Err(Failure::refuse(format_args!(

@@ -14,7 +14,7 @@ use crate::{
     ledger::{Ledger, Source},
     operations::{Courier, Woken},
     timers::earliest,
-    wire::{Channel, FrameWriter, Message, handshake::Hello},
+    wire::{Channel, Entry, FrameWriter, Message, Outcome, handshake::Hello},
 };
 
 /// What a dialler syncs.
@@ -118,6 +118,7 @@ impl Dialler {
                 peer: link.peer,
                 pulled: link.pulled,
                 is_chosen,
+                view: link.view,
             });
             if is_chosen {
                 follow_held(ledger, (channel, space), out)?;
@@ -132,17 +133,11 @@ impl Dialler {
                 is_sending: false,
             });
         }
-        let source = Source {
-            conn,
-            origin,
-            is_remote: true,
-            reviewer: None,
-        };
         let mut dialler = Self {
             remote,
             streams,
             push: Push::new(conn, remote, dial.entries_max),
-            pull: Pull::new(remote, source),
+            pull: Pull::new(remote, Source::remote(conn, origin)),
             courier: Courier::new(&dial.remote, peer.change_bytes_max, dial.key_window),
         };
         for (space, ids) in &dial.chosen {
@@ -164,6 +159,16 @@ impl Dialler {
     }
 
     pub(crate) fn handle(&mut self, ledger: &mut Ledger, message: Message) -> Result<(), Fault> {
+        if let Message::Entry(Entry { life, .. })
+        | Message::Answer {
+            outcome: Outcome::Superseded(life),
+            ..
+        } = &message
+            && life.last_deletion().is_some()
+        {
+            // A deletion makes a dead letter of the edits that the store takes for undelivered.
+            self.save_links(ledger)?;
+        }
         let streams = &mut self.streams;
         match message {
             Message::Entry(entry) => {
@@ -205,7 +210,8 @@ impl Dialler {
                 channel,
                 end,
                 known,
-            } => self.open(ledger, channel, end, known)?,
+                view,
+            } => self.open(ledger, channel, end, (known, view))?,
             Message::Denied { channel } => {
                 stream(streams, channel, State::Asked)?.state = State::Denied;
             }
@@ -219,7 +225,7 @@ impl Dialler {
         ledger: &mut Ledger,
         channel: Channel,
         end: Mark,
-        known: bool,
+        (known, view): (bool, u64),
     ) -> Result<(), Fault> {
         let stream = stream(&mut self.streams, channel, State::Asked)?;
         let (link, space) = (&mut stream.link, stream.feed.space);
@@ -237,8 +243,10 @@ impl Dialler {
             }
         } else if end.pos < link.peer.pos {
             return Err(out_of_order("the log's end moved back"));
+        } else if view != link.view {
+            link.pulled = Cursor::healing(end.pos);
         }
-        (link.peer, stream.state) = (end, State::Open);
+        (link.peer, link.view, stream.state) = (end, view, State::Open);
         self.push.open(ledger, stream)?;
         Ok(self.pull.open(ledger, stream)?)
     }
@@ -257,6 +265,11 @@ impl Dialler {
         let before = self.courier.sent();
         let more = more | self.courier.pump(ledger, self.push.budget(), out)?;
         self.push.spend(self.courier.sent() - before);
+        self.save_links(ledger)?;
+        Ok(more)
+    }
+
+    fn save_links(&mut self, ledger: &mut Ledger) -> Result<()> {
         for stream in &mut self.streams {
             let oldest = stream.unanswered.front();
             stream.link.pushed.pos = oldest.map_or(stream.feed.cursor.pos, |pos| pos - 1);
@@ -266,7 +279,7 @@ impl Dialler {
                 ledger.note_passed(stream.feed.space, before.pos, stream.link.pushed.pos)?;
             }
         }
-        Ok(more)
+        Ok(())
     }
 
     /// Work that the session was waiting for on this replica is done.

@@ -34,6 +34,8 @@ pub(super) struct Feed {
     peer_change_bytes_max: u64,
     /// The documents that the peer follows, unless that is all of them.
     pub(super) chosen: Option<HashSet<DocId>>,
+    /// The documents that the peer may read, unless that is all of them.
+    pub(super) readable: Option<HashSet<DocId>>,
     /// Documents whose next records are in a snapshot that the peer was sent.
     covered: HashMap<DocKey, Pos>,
 }
@@ -52,13 +54,15 @@ impl Feed {
             peer,
             peer_change_bytes_max,
             chosen: None,
+            readable: None,
             covered: HashMap::default(),
         }
     }
 
     /// Whether the peer is to be sent a document.
     pub(super) fn offers(&self, row: &DocumentRow) -> bool {
-        !row.is_forgotten && (self.chosen.as_ref()).is_none_or(|ids| ids.contains(&DocId(row.id)))
+        let mut filters = self.chosen.iter().chain(&self.readable);
+        !row.is_forgotten && filters.all(|ids| ids.contains(&DocId(row.id)))
     }
 
     /// Moves past the next record, and gives its entry unless the peer needs none.

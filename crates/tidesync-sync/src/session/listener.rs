@@ -10,9 +10,10 @@ use uuid::Uuid;
 
 use super::{Fault, feed::Feed, out_of_order};
 use crate::{
-    ConnId, Reviewer,
+    Access, ConnId, Level, Quota, Reviewer, doc_ref,
     ledger::{Ledger, Source},
     operations::{Caller, Handlers},
+    rights::view_of,
     wire::{
         Channel, Entry, FrameWriter, LaneSlot, Message, Outcome, SPACES_MAX, Verdict, WireError,
         handshake::Hello,
@@ -34,17 +35,18 @@ pub struct Listen {
     pub reviewer: Option<Reviewer>,
     /// What runs the operations that the peer sends.
     pub handlers: Handlers,
+    /// What the peer may read and write.
+    pub access: Access,
+    /// How much it may store.
+    pub quota: Option<Quota>,
 }
 
 impl Listen {
     /// Whether a peer may sync a space.
     pub fn serves(&self, space: &Space) -> bool {
-        is_served(self.spaces.as_deref(), space)
+        let is_offered = self.spaces.as_ref().is_none_or(|all| all.contains(space));
+        is_offered && !space.is_local() && self.access.reaches(space)
     }
-}
-
-fn is_served(spaces: Option<&[Space]>, space: &Space) -> bool {
-    !space.is_local() && spaces.is_none_or(|all| all.contains(space))
 }
 
 impl std::fmt::Debug for Listen {
@@ -56,7 +58,6 @@ impl std::fmt::Debug for Listen {
 
 #[derive(Debug)]
 pub(crate) struct Listener {
-    spaces: Option<std::sync::Arc<[Space]>>,
     source: Source,
     caller: Caller,
     peer: Hello,
@@ -81,17 +82,8 @@ fn subscription(
 impl Listener {
     pub(crate) fn new(conn: ConnId, origin: Origin, listen: Listen, peer: Hello) -> Self {
         Self {
-            spaces: listen.spaces,
-            source: Source {
-                conn,
-                origin,
-                is_remote: false,
-                reviewer: listen.reviewer,
-            },
-            caller: Caller {
-                handlers: listen.handlers,
-                ..Caller::default()
-            },
+            caller: Caller::new(listen.handlers.clone(), listen.access.clone()),
+            source: Source::guest(conn, origin, listen),
             peer,
             channels: Vec::new(),
             fetches: VecDeque::new(),
@@ -118,7 +110,8 @@ impl Listener {
                 peer,
                 pulled,
                 is_chosen,
-            } => self.subscribe(ledger, space, (peer, pulled), is_chosen, out),
+                view,
+            } => self.subscribe(ledger, space, (peer, pulled, view), is_chosen, out),
             Message::Follow { channel, ids } => self.follow(channel, &ids),
             Message::List(space) => self.list(ledger, &space, out),
             Message::Fetch {
@@ -174,7 +167,7 @@ impl Listener {
         &mut self,
         ledger: &mut Ledger,
         name: Space,
-        (mark, pulled): (Mark, Cursor),
+        (mark, pulled, earlier_view): (Mark, Cursor, u64),
         is_chosen: bool,
         out: &mut FrameWriter,
     ) -> Result<(), Fault> {
@@ -185,26 +178,29 @@ impl Listener {
             return Err(out_of_order("a cursor is ahead of its mark"));
         }
         let channel = self.channels.len() as Channel;
-        if !is_served(self.spaces.as_deref(), &name) {
+        if !self.source.terms.serves(&name) {
             self.channels.push(None);
             out.push(&Message::Denied { channel });
             return Ok(());
         }
         let space = ledger.store.ensure_space(name.as_str())?;
         let (end, known) = (ledger.store.end(space)?, ledger.store.knows(space, mark)?);
+        let readable = self.source.terms.access.readable_in(&name);
+        let view = view_of(readable.as_ref());
         out.push(&Message::Subscribed {
             channel,
             end,
             known,
+            view,
         });
-        let cursor = if known {
+        let cursor = if known && view == earlier_view {
             pulled
         } else {
             Cursor::healing(end.pos)
         };
         let (peer, limit) = (self.source.origin, self.peer.change_bytes_max);
         let mut feed = Feed::new((channel, space), cursor, peer, limit);
-        feed.chosen = is_chosen.then(HashSet::default);
+        (feed.chosen, feed.readable) = (is_chosen.then(HashSet::default), readable);
         self.channels.push(Some(Subscription {
             name,
             feed,
@@ -229,7 +225,7 @@ impl Listener {
     }
 
     fn list(&mut self, ledger: &Ledger, name: &Space, out: &mut FrameWriter) -> Result<(), Fault> {
-        let is_served = is_served(self.spaces.as_deref(), name);
+        let is_served = self.source.terms.serves(name);
         match ledger.store.space(name.as_str())?.filter(|_| is_served) {
             _ if self.listing.is_some() => return Err(out_of_order("a listing is under way")),
             Some(space) => self.listing = Some((space, None)),
@@ -242,7 +238,12 @@ impl Listener {
         if let Some((space, after)) = self.listing.take() {
             let rows = ledger.store.documents_after(space, after, LIST_PAGE)?;
             self.listing = rows.last().map(|last| (space, Some(last.id)));
-            let present = rows.into_iter().filter(DocumentRow::is_present);
+            let may_read = |row: &DocumentRow| {
+                doc_ref(row).is_ok_and(|doc| self.source.may(Level::Read, &doc))
+            };
+            let present = rows
+                .into_iter()
+                .filter(|row| row.is_present() && may_read(row));
             let page: Vec<_> = present.map(|row| (DocId(row.id), row.name)).collect();
             if !page.is_empty() || self.listing.is_none() {
                 out.push(&Message::Listed(Some(page)));
@@ -252,7 +253,8 @@ impl Listener {
     }
 
     pub(crate) fn doc_at(&self, channel: Channel, id: DocId) -> Option<DocRef> {
-        Some(self.channels.get(usize::from(channel))?.as_ref()?.doc(id))
+        let doc = self.channels.get(usize::from(channel))?.as_ref()?.doc(id);
+        self.source.may(Level::Read, &doc).then_some(doc)
     }
 
     pub(crate) fn channel_of(&self, doc: &DocRef) -> Option<Channel> {

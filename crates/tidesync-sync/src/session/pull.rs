@@ -122,7 +122,9 @@ impl Pull {
         let is_unavailable = matches!(entry.content, Content::Unavailable(_));
         let outcome = ledger.admit(&doc, entry, &self.source)?;
         let is_new = !self.wants.contains_key(&slot);
-        if matches!(outcome, Outcome::Stored | Outcome::Superseded(_)) {
+        if is_new && matches!(outcome, Outcome::Superseded(_)) {
+            return Ok(self.await_deletion(ledger, stream, slot.1)?);
+        } else if matches!(outcome, Outcome::Stored | Outcome::Superseded(_)) {
             // Whatever was wrong with the document may have been put right.
             if !is_new && !is_fetched {
                 self.resume(slot.0, slot.1);
@@ -182,6 +184,27 @@ impl Pull {
         Ok(())
     }
 
+    /// Keeps a document wanted, and so out of reports, until the remote has its tombstone. Else
+    /// the remote would take its edits for delivered, and then drop them without a dead letter.
+    fn await_deletion(&mut self, ledger: &mut Ledger, stream: &Stream, id: DocId) -> Result<()> {
+        let (space, slot) = (stream.feed.space, (stream.feed.channel, id));
+        if let Some(doc) = stream.feed.find(ledger, &stream.doc(id))?
+            && ledger
+                .first_owed(self.remote, space, doc)?
+                .is_some_and(|first| first.is_blank())
+        {
+            let want = Want {
+                id: id.0,
+                reason: None,
+            };
+            ledger.store.put_want(self.remote, space, &want, false)?;
+            self.wants.entry(slot).or_default().parked = true;
+            self.parked += 1;
+            self.due.set(slot, ledger.now + BUSY_WAIT);
+        }
+        Ok(())
+    }
+
     pub(super) fn fetched(
         &mut self,
         ledger: &mut Ledger,
@@ -200,9 +223,10 @@ impl Pull {
         self.parked -= usize::from(want.parked);
         self.wants.remove(&slot);
         self.unreported.insert(slot.0);
-        Ok(ledger
+        ledger
             .store
-            .remove_want(self.remote, stream.feed.space, &id.0)?)
+            .remove_want(self.remote, stream.feed.space, &id.0)?;
+        Ok(self.await_deletion(ledger, stream, id)?)
     }
 
     pub(super) fn pump(

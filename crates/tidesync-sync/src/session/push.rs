@@ -277,7 +277,12 @@ impl Push {
         }
         let stream = &mut streams[usize::from(sent.channel)];
         if let Outcome::Superseded(life) = outcome {
-            ledger.learn_deletion(&ledger.doc_ref(sent.doc)?, life, stream.feed.peer)?;
+            let doc = ledger.doc_ref(sent.doc)?;
+            ledger.learn_deletion(&doc, life, stream.feed.peer)?;
+            if !life.is_deleted() {
+                // The pull may have passed the new generation while the document was forgotten.
+                ledger.want(&doc, stream.feed.space, vec![self.remote])?;
+            }
             outcome = Outcome::Stored;
         }
         if sent.by_feed {

@@ -20,7 +20,7 @@ use tidesync_queue::{Cursor, Origin, RemoteKey, Result, SpaceKey, StoreError};
 
 use super::{Dial, Fault, Listen, feed::Feed, pull::BUSY_WAIT};
 use crate::{
-    ConnId,
+    ConnId, Level,
     ledger::{Ledger, Source},
     timers::Timers,
     wire::{
@@ -67,13 +67,8 @@ struct Peer {
 
 impl Peer {
     /// Every read passes here: to a peer that may not read a document, it is unavailable.
-    fn may_read(&self, _doc: &DocRef) -> bool {
-        true
-    }
-
-    /// Every change from the peer passes here.
-    fn may_write(&self, _doc: &DocRef) -> bool {
-        true
+    fn may_read(&self, doc: &DocRef) -> bool {
+        self.source.may(Level::Read, doc)
     }
 
     fn may_send(&self) -> bool {
@@ -123,13 +118,7 @@ impl Stock {
         space: Space,
         route: Route,
     ) -> Self {
-        let source = Source {
-            conn,
-            origin,
-            is_remote: false,
-            reviewer: listen.reviewer,
-        };
-        Self::new(route, source, space)
+        Self::new(route, Source::guest(conn, origin, listen), space)
     }
 
     /// A session with a server, in the first of the spaces.
@@ -139,14 +128,8 @@ impl Stock {
         dial: &Dial,
         route: Route,
     ) -> Result<Self> {
-        let source = Source {
-            conn,
-            origin,
-            is_remote: true,
-            reviewer: None,
-        };
         let space = dial.spaces.first().cloned().unwrap_or_default();
-        let mut stock = Self::new(route, source, space);
+        let mut stock = Self::new(route, Source::remote(conn, origin), space);
         stock.peer.sent_max = dial.entries_max;
         stock.dialled = Some(Dialled::new(ledger, dial, &stock.space)?);
         Ok(stock)

@@ -7,7 +7,9 @@
 use std::time::Duration;
 
 use tidesync_doc::{CHANGES_MAX, DocRef, OPS_MAX, Snapshot};
-use tidesync_queue::{DocKey, Origin, Record, Result, SnapshotRow, SpaceKey, StoreError};
+use tidesync_queue::{
+    DocKey, Origin, RECORD_OVERHEAD, Record, Result, SnapshotRow, SpaceKey, StoreError,
+};
 
 use super::{
     Need,
@@ -31,8 +33,6 @@ const OVERDUE_FACTOR: u64 = 256;
 
 const CHECKS_MAX: usize = 4096;
 
-/// What a record takes in the store beside its body.
-const RECORD_OVERHEAD: u64 = 96;
 const RETAINED_BYTES_MIN: u64 = 2048;
 const FREED_BYTES_MIN: u64 = 512;
 
@@ -133,7 +133,9 @@ impl Ledger {
                 size: saved.len() as u64,
             };
             let summary = Summary::of_snapshot(snapshot).encode();
-            self.store.put_snapshot(key, &row, &summary, saved)?;
+            self.store
+                .put_snapshot((space, key), &row, &summary, saved)?;
+            self.existing_index(doc)?.bytes_at_most += row.size;
             self.prune(space, key)?;
         }
 

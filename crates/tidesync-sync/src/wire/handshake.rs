@@ -58,6 +58,12 @@ struct Greeting {
     message: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tidesync: Option<Hello>,
+    /// Whom the listener takes the dialler for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subject: Option<String>,
+    /// The error is about the token.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    needs_sign_in: bool,
 }
 
 /// automerge-repo tells an app the heads of a peer only if it has a storage id. Unless that is
@@ -76,6 +82,9 @@ impl Greeting {
         let selected = greeting.selected_protocol_version.map(|one| vec![one]);
         let versions = greeting.supported_protocol_versions.or(selected);
         let refusal = match (greeting.message, greeting.tidesync) {
+            (Some(message), _) if greeting.needs_sign_in => {
+                return Err(WireError::SignIn(printable(&message)));
+            }
             (Some(message), _) if greeting.r#type == "error" => printable(&message),
             _ if greeting.r#type != expected_type => {
                 return Err(WireError::OutOfOrder("the handshake must come first"));
@@ -91,7 +100,11 @@ impl Greeting {
                     ours: peer_id.into(),
                     theirs: checked_id(greeting.sender_id, "sender")?,
                 };
-                return Ok(Decoded { hello, route });
+                return Ok(Decoded {
+                    hello,
+                    route,
+                    subject: greeting.subject,
+                });
             }
         };
         Err(WireError::Handshake(refusal))
@@ -101,10 +114,11 @@ impl Greeting {
 struct Decoded {
     hello: Option<Hello>,
     route: Route,
+    subject: Option<String>,
 }
 
 impl From<Decoded> for Protocol {
-    fn from(Decoded { hello, route }: Decoded) -> Self {
+    fn from(Decoded { hello, route, .. }: Decoded) -> Self {
         hello.map_or(Self::Stock(route), Self::Tidesync)
     }
 }
@@ -122,7 +136,12 @@ pub fn join(peer_id: &str, hello: Hello) -> Vec<u8> {
 }
 
 /// Reads a `join`, and gives what the dialler speaks and the listener's reply.
-pub fn answer(join: &[u8], peer_id: &str, hello: Hello) -> Result<(Protocol, Vec<u8>), WireError> {
+pub fn answer(
+    join: &[u8],
+    peer_id: &str,
+    hello: Hello,
+    subject: Option<&str>,
+) -> Result<(Protocol, Vec<u8>), WireError> {
     let join = Greeting::decode(join, "join", peer_id)?;
     let reply = Greeting {
         r#type: "peer".into(),
@@ -134,21 +153,25 @@ pub fn answer(join: &[u8], peer_id: &str, hello: Hello) -> Result<(Protocol, Vec
             is_ephemeral: true,
         }),
         tidesync: join.hello.map(|_| hello),
+        subject: join.hello.and(subject).map(str::to_owned),
         ..Greeting::default()
     };
     Ok((join.into(), to_cbor(&reply)))
 }
 
-/// Reads the listener's reply to a `join` under this id.
-pub fn read_answer(reply: &[u8], peer_id: &str) -> Result<Protocol, WireError> {
-    Greeting::decode(reply, "peer", peer_id).map(Protocol::from)
+/// Reads the listener's reply to a `join` under this id: what it speaks, and who has signed in.
+pub fn read_answer(reply: &[u8], peer_id: &str) -> Result<(Protocol, Option<String>), WireError> {
+    let mut reply = Greeting::decode(reply, "peer", peer_id)?;
+    let subject = reply.subject.take();
+    Ok((reply.into(), subject))
 }
 
 /// Says why a connection is about to close, to a peer that may not read a close frame.
-pub fn refusal(reason: &str) -> Vec<u8> {
+pub fn refusal(reason: &str, needs_sign_in: bool) -> Vec<u8> {
     to_cbor(&Greeting {
         r#type: "error".into(),
         message: Some(reason.into()),
+        needs_sign_in,
         ..Greeting::default()
     })
 }

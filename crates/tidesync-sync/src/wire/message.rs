@@ -25,12 +25,14 @@ pub enum Message {
     Entry(Entry),
 
     /// To the listener: sync `space` from `pulled`, if the listener still knows `peer`. If it
-    /// `is_chosen`, send only the documents that are followed or fetched.
+    /// `is_chosen`, send only the documents that are followed or fetched. The cursor was made with
+    /// a `view` of the space.
     Subscribe {
         space: Space,
         peer: Mark,
         pulled: Cursor,
         is_chosen: bool,
+        view: u64,
     },
     /// To the listener: send what `have` lacks of one document, ahead of all else.
     Fetch {
@@ -46,11 +48,13 @@ pub enum Message {
         except: Vec<DocId>,
     },
 
-    /// To the dialler: the space is open. If the mark was not `known`, both sides heal.
+    /// To the dialler: the space is open. If the mark was not `known`, both sides heal. If the
+    /// `view`, which stands for the documents that may be read, is another, the pull does.
     Subscribed {
         channel: Channel,
         end: Mark,
         known: bool,
+        view: u64,
     },
     /// To the dialler: the space is not served.
     Denied { channel: Channel },

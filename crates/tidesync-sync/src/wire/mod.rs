@@ -42,6 +42,9 @@ pub enum WireError {
     /// The peer does not speak this version of the protocol, or turned the connection down.
     #[error("{0}")]
     Handshake(String),
+    /// The listener wants a token, or another one.
+    #[error("{0}")]
+    SignIn(String),
 }
 
 /// The most bytes that a frame may have, packed or unpacked, given the largest change.

@@ -252,9 +252,10 @@ impl World {
             _ => Review::Accept,
         };
         let listen = Listen {
-            spaces: None,
             reviewer: Some(Arc::new(reviewer)),
             handlers: self.handlers(),
+            quota: Some(Default::default()),
+            ..Listen::default()
         };
         let dial = Dial {
             remote: remote_name(to),

@@ -3,14 +3,16 @@
 //! It takes whatever commands have gathered, commits once for all of them, and
 //! then answers. Everything else in this crate talks to it through a [`Handle`].
 
+mod clock;
 mod handle;
 
 use std::{
     collections::BTreeMap,
     sync::{Weak, mpsc},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
+use clock::Clock;
 use foldhash::HashMap;
 pub(crate) use handle::Handle;
 use tidesync_doc::{Batch, DocRef};
@@ -87,6 +89,7 @@ pub(crate) struct Engine {
     pub(crate) docs: HashMap<u64, Weak<OpenDoc>>,
     pub(crate) remotes: BTreeMap<String, RemoteState>,
     pub(crate) last_error: Option<String>,
+    pub(crate) commits: Commits,
     receipts: HashMap<DocKey, Vec<Awaited>>,
     /// Receipts that came in this turn. They are first looked at after the commit.
     pub(crate) new_receipts: Vec<Awaited>,
@@ -111,17 +114,21 @@ pub(crate) struct Engine {
     clock: Clock,
 }
 
-/// Time since the Unix epoch that never jumps: the wall clock is read only once.
-struct Clock(Duration, Instant);
+/// How the commits that wrote something have gone.
+#[derive(Debug, Default)]
+pub(crate) struct Commits {
+    pub(crate) count: u64,
+    pub(crate) time: Duration,
+    pub(crate) failures: u64,
+    pub(crate) is_failing: bool,
+}
 
-impl Clock {
-    fn start() -> Self {
-        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self(wall, Instant::now())
-    }
-
-    fn now(&self) -> Duration {
-        self.0 + self.1.elapsed()
+impl Commits {
+    fn note(&mut self, began: Instant, has_failed: bool) {
+        self.count += u64::from(!has_failed);
+        self.failures += u64::from(has_failed);
+        self.time += began.elapsed();
+        self.is_failing = has_failed;
     }
 }
 
@@ -138,6 +145,7 @@ impl Engine {
             docs: HashMap::default(),
             remotes: BTreeMap::new(),
             last_error: None,
+            commits: Commits::default(),
             receipts: HashMap::default(),
             new_receipts: Vec::new(),
             operations: Waits::default(),
@@ -202,6 +210,7 @@ impl Engine {
         inbox: &mpsc::Receiver<Command>,
         is_flooded: bool,
     ) -> Option<Stopped> {
+        self.clock.catch_up();
         self.node.begin(self.now());
         let began = self.now();
         self.has_shown = false;
@@ -258,7 +267,11 @@ impl Engine {
     fn end_turn(&mut self) {
         self.node.prepare();
         self.dispatch();
+        let (began, has_written) = (Instant::now(), self.node.store().is_writing());
         let result = self.node.commit().map_err(Error::from);
+        if has_written || result.is_err() {
+            self.commits.note(began, result.is_err());
+        }
         // Stale documents must know it before anyone hears that an edit failed.
         self.dispatch();
         if let Err(error) = &result {

@@ -1,12 +1,12 @@
 //! What a remote is: where it is, what it is called, and what is synced with it.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use tidesync_doc::{DocId, DocRef, Space};
 use tidesync_sync::DEFAULT_REMOTE;
 
 use super::{
-    endpoint::Endpoint,
+    endpoint::{Endpoint, TokenSource},
     executor::{AnyExecutor, Executor},
 };
 use crate::{Error, Result};
@@ -18,28 +18,56 @@ use crate::{Error, Result};
 /// ```
 #[derive(Clone)]
 pub struct Dial {
-    way: Result<Way>,
+    place: Place,
+    credentials: Credentials,
+    identity: Identity,
     name: String,
     spaces: Option<Vec<String>>,
     on_demand: Vec<String>,
     documents: Vec<String>,
 }
 
+#[derive(Clone)]
+enum Place {
+    Url(String),
+    Executor(AnyExecutor),
+}
+
+/// How the two ends of a URL prove themselves to each other.
+#[derive(Clone, Default)]
+pub(super) struct Credentials {
+    pub(super) token: Option<TokenSource>,
+    pub(super) allows_cleartext: bool,
+    #[cfg(feature = "tls")]
+    pub(super) trust: super::tls::Trust,
+}
+
+/// Whose work goes to a remote.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Identity {
+    /// Without one, it is whoever the remote says has signed in.
+    pub(super) name: Option<String>,
+    pub(super) adopts_queue: bool,
+}
+
 impl Dial {
-    /// The remote `origin` at a `ws://` URL, with the space `default`. With the feature `http`, an
-    /// `http://` or `https://` URL is a REST back end, which takes only operations.
+    /// The remote `origin` at a `ws://` URL, with the space `default`. `wss://` needs the feature
+    /// `tls`. With the feature `http`, an `http://` or `https://` URL is a REST back end, which takes
+    /// only operations.
     pub fn new(url: impl Into<String>) -> Self {
-        Self::by(Way::to(url.into().trim()))
+        Self::by(Place::Url(url.into()))
     }
 
     /// The remote `origin`, which takes only operations and runs them with an executor.
     pub fn executor(executor: impl Executor) -> Self {
-        Self::by(Ok(Way::Executor(AnyExecutor::new(executor))))
+        Self::by(Place::Executor(AnyExecutor::new(executor)))
     }
 
-    fn by(way: Result<Way>) -> Self {
+    fn by(place: Place) -> Self {
         Self {
-            way,
+            place,
+            credentials: Credentials::default(),
+            identity: Identity::default(),
             name: DEFAULT_REMOTE.into(),
             spaces: None,
             on_demand: Vec::new(),
@@ -80,6 +108,57 @@ impl Dial {
         self
     }
 
+    /// Signs in with a token, which goes in an `Authorization` header and is never stored.
+    #[must_use]
+    pub fn token(self, token: impl Into<String>) -> Self {
+        let token = token.into();
+        self.token_from(move || std::future::ready(Ok::<_, String>(token.clone())))
+    }
+
+    /// Asks for a token at each connection, and over HTTP at each request. While that fails, or the
+    /// remote turns the token down, status says that signing in is needed and no attempt is used.
+    #[must_use]
+    pub fn token_from<F, E>(mut self, ask: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.credentials.token = Some(Arc::new(move || {
+            let asked = ask();
+            Box::pin(async { asked.await.map_err(|error| error.to_string()) })
+        }));
+        self
+    }
+
+    /// Lets a token cross a network without TLS. Otherwise it does only on loopback.
+    #[must_use]
+    pub fn allow_cleartext_token(mut self) -> Self {
+        self.credentials.allows_cleartext = true;
+        self
+    }
+
+    /// Trusts only these certificates, as PEM, in place of the system's roots.
+    #[cfg(feature = "tls")]
+    pub fn trust(mut self, pem: &[u8]) -> Result<Self> {
+        self.credentials.trust = super::tls::Trust::only(pem)?;
+        Ok(self)
+    }
+
+    /// Says who is signed in. Work that was queued under one identity is not sent under another.
+    /// A tidesync listener names the token's subject by itself, but only once it is reached.
+    #[must_use]
+    pub fn identity(mut self, name: impl Into<String>) -> Self {
+        self.identity.name = Some(name.into());
+        self
+    }
+
+    /// Sends under this identity whatever is queued, also the work of an earlier one.
+    #[must_use]
+    pub fn adopt_queue(mut self) -> Self {
+        self.identity.adopts_queue = true;
+        self
+    }
+
     /// Says what [`Replica::connect`](crate::Replica::connect) would find wrong with this, or else
     /// which spaces it would sync.
     pub fn validate(&self) -> Result<Vec<Space>> {
@@ -87,7 +166,14 @@ impl Dial {
     }
 
     pub(crate) fn check(self) -> Result<Target> {
-        let (way, name) = (self.way?, self.name);
+        let way = match self.place {
+            Place::Url(url) => Way::to(url.trim(), self.credentials)?,
+            Place::Executor(_) if self.credentials.token.is_some() => {
+                return Err(Error::Address("an executor sees to its own tokens".into()));
+            }
+            Place::Executor(executor) => Way::Executor(executor),
+        };
+        let name = self.name;
         // A remote's name follows the rules of a space's.
         name.parse::<Space>()?;
         let mut chosen = BTreeMap::<Space, Vec<_>>::new();
@@ -117,6 +203,7 @@ impl Dial {
         };
         Ok(Target {
             way,
+            identity: self.identity,
             name,
             spaces,
             chosen,
@@ -144,6 +231,7 @@ impl fmt::Debug for Dial {
 #[derive(Debug, Clone)]
 pub(crate) struct Target {
     pub(super) way: Way,
+    pub(super) identity: Identity,
     pub(crate) name: String,
     pub(super) spaces: Vec<Space>,
     pub(super) chosen: BTreeMap<Space, Vec<DocId>>,
@@ -156,17 +244,25 @@ pub(super) enum Way {
 }
 
 impl Way {
-    fn to(text: &str) -> Result<Self> {
+    fn to(text: &str, credentials: Credentials) -> Result<Self> {
         let refuse = |cause: &str| Err(Error::Address(cause.into()));
         let scheme = text
             .split_once("://")
             .map(|(scheme, _)| scheme.to_ascii_lowercase());
-        match (scheme.as_deref(), Endpoint::parse(text)) {
-            (Some("ws"), Some(endpoint)) => Ok(Self::Socket(endpoint)),
-            (Some("wss"), _) => refuse("TLS is not supported: use a ws:// URL"),
+        let is_secure = matches!(scheme.as_deref(), Some("wss" | "https"));
+        match (
+            scheme.as_deref(),
+            Endpoint::parse(text, is_secure, credentials),
+        ) {
+            (Some("ws" | "http"), Some(endpoint)) if endpoint.exposes_token() => refuse(CLEARTEXT),
+            (Some("wss"), _) if cfg!(not(feature = "tls")) => {
+                refuse("wss:// needs the cargo feature `tls`")
+            }
+            (Some("ws" | "wss"), Some(endpoint)) => Ok(Self::Socket(endpoint)),
             #[cfg(feature = "http")]
-            (Some("http" | "https"), _) => {
-                Ok(Self::Executor(AnyExecutor::new(super::Http::new(text)?)))
+            (Some("http" | "https"), Some(endpoint)) => {
+                let http = super::Http::new(text)?.with(endpoint.credentials);
+                Ok(Self::Executor(AnyExecutor::new(http)))
             }
             #[cfg(not(feature = "http"))]
             (Some("http" | "https"), _) => refuse("a REST back end needs the cargo feature `http`"),
@@ -174,6 +270,8 @@ impl Way {
         }
     }
 }
+
+pub(super) const CLEARTEXT: &str = "the token would cross the network in clear text: use TLS, or say so with the allow-cleartext-token option";
 
 /// A URL may hold a token, so it is never shown.
 impl fmt::Debug for Way {

@@ -14,8 +14,8 @@ use tokio::{
 use super::{
     Context, Controls, Ending, Outbound, Task,
     dial::{Target, Way},
-    endpoint::Endpoint,
-    socket::{self, Attached},
+    endpoint::{Endpoint, Opened},
+    socket::{self, Attached, Manner},
 };
 use crate::{Connection, Result, engine::Engine, remote::RemoteState};
 
@@ -38,7 +38,7 @@ pub(super) fn spawn(
             conn: None,
             standing: None,
             failure: None,
-            needs_sign_in: false,
+            sign_in_failures: 0,
             worked: false,
             entries_left,
             entries_sent: 0,
@@ -78,6 +78,8 @@ impl Dialler {
         let is_paused = |c: &Controls| c.paused || c.paused_remotes.contains(name);
         let is_held = |c: &Controls| is_paused(c) || c.offline;
         let mut failures = 0;
+        // Work that is queued from now on is the new identity's, even while offline.
+        let _ = self.sign_in(self.target.identity.name.clone()).await;
         loop {
             let (paused, held, nudges) = {
                 let controls = controls.borrow_and_update();
@@ -141,7 +143,12 @@ impl Dialler {
             (state.connection, state.conn) = (connection, None);
             (state.worked, state.entries_sent) = (false, 0);
             if let Some(ending) = ending {
-                (state.failure, state.needs_sign_in) = (Some(ending.reason), ending.needs_sign_in);
+                state.failure = Some(ending.reason);
+                state.sign_in_failures = if ending.needs_sign_in {
+                    state.sign_in_failures + 1
+                } else {
+                    0
+                };
             }
         });
     }
@@ -156,8 +163,14 @@ impl Dialler {
 
     /// One connection from start to end.
     async fn connection(&self) -> Ending {
+        if let Err(ending) = self.sign_in(self.target.identity.name.clone()).await {
+            return ending;
+        }
         match &self.target.way {
-            Way::Socket(endpoint) => self.over_socket(endpoint).await.into(),
+            Way::Socket(endpoint) => self
+                .over_socket(endpoint)
+                .await
+                .unwrap_or_else(|ending| ending),
             Way::Executor(executor) => {
                 let peer = Hello::new(self.context.config.change_bytes_max);
                 let (attached, outbound) =
@@ -167,18 +180,42 @@ impl Dialler {
         }
     }
 
-    async fn over_socket(&self, endpoint: &Endpoint) -> String {
-        let (mut socket, peer) = match endpoint.open(&self.context.config).await {
-            Ok(opened) => opened,
-            Err(reason) => return reason,
+    /// Records who has signed in, unless another's work is queued.
+    async fn sign_in(&self, identity: Option<String>) -> Result<(), Ending> {
+        let Some(identity) = identity else {
+            return Ok(());
         };
-        let is_stock = matches!(peer, Protocol::Stock(_));
+        let (remote, adopts) = (self.target.name.clone(), self.target.identity.adopts_queue);
+        let owner = self
+            .context
+            .engine
+            .write(move |node| Ok(node.sign_in(&remote, &identity, adopts)?));
+        match owner.await.map_err(|error| error.to_string())? {
+            None => Ok(()),
+            Some(owner) => Err(Ending::sign_in(format_args!(
+                "what is queued was made by {owner:?}: sign in as them, or use the adopt-queue option"
+            ))),
+        }
+    }
+
+    async fn over_socket(&self, endpoint: &Endpoint) -> Result<Ending, Ending> {
+        let Opened {
+            mut socket,
+            peer,
+            subject,
+        } = endpoint.open(&self.context.config).await?;
+        self.sign_in(subject.filter(|_| self.target.identity.name.is_none()))
+            .await?;
+        let manner = Manner {
+            is_stock: matches!(peer, Protocol::Stock(_)),
+            messages_per_second: 0,
+        };
         let (attached, outbound) = self.attach(peer, None);
-        let reason = socket::run(&self.context, attached.1, &mut socket, is_stock, outbound).await;
+        let reason = socket::run(&self.context, attached.1, &mut socket, manner, outbound).await;
         drop(attached);
         let farewell = reason.clone();
         tokio::spawn(async move { socket::goodbye(socket, None, &farewell).await });
-        reason
+        Ok(reason.into())
     }
 
     /// Starts a session, and gives what the store's thread has for it.

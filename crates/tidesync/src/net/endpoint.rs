@@ -1,60 +1,169 @@
 //! Reaching a remote's WebSocket.
 
-use futures::SinkExt;
+use std::sync::Arc;
+
+use futures::{SinkExt, future::BoxFuture};
 use tidesync_sync::wire::{
+    WireError,
     handshake::{self, Hello, Protocol},
     printable,
 };
 use tokio::{net::TcpStream, time::timeout};
-use tokio_tungstenite::tungstenite::{Message, http::Uri};
+use tokio_tungstenite::tungstenite::{
+    self, Message,
+    client::IntoClientRequest,
+    handshake::client::Request,
+    http::{HeaderValue, StatusCode, Uri, header::AUTHORIZATION},
+};
 use uuid::Uuid;
 
-use super::socket::{self, Socket};
+use super::{
+    Ending,
+    cutter::Cutter,
+    dial::Credentials,
+    socket::{self, Socket, Transport},
+};
 use crate::Config;
+
+pub(super) type TokenSource =
+    Arc<dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync>;
 
 #[derive(Clone)]
 pub(super) struct Endpoint {
     url: String,
-    address: String,
+    host: String,
+    port: u16,
+    is_secure: bool,
+    pub(super) credentials: Credentials,
+}
+
+/// A connection that has shaken hands.
+pub(super) struct Opened {
+    pub(super) socket: Socket,
+    pub(super) peer: Protocol,
+    /// Who the remote takes this replica for, if it asks for tokens.
+    pub(super) subject: Option<String>,
 }
 
 impl Endpoint {
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str, is_secure: bool, credentials: Credentials) -> Option<Self> {
         let url: Uri = text.parse().ok()?;
         let host = url.host().filter(|host| !host.is_empty())?;
         // `Uri` reads a port that is no 16-bit number as no port at all.
         let has_no_port = url.authority()?.as_str().ends_with(host);
-        let address = format!("{host}:{}", url.port_u16().or(has_no_port.then_some(80))?);
+        let (scheme, usual_port) = if is_secure { ("wss", 443) } else { ("ws", 80) };
+        let port = url.port_u16().or(has_no_port.then_some(usual_port))?;
         let path = url.path_and_query().map_or("/", |path| path.as_str());
-        let url = format!("ws://{address}/{}", path.trim_start_matches('/'));
-        Some(Self { url, address })
+        let authority = if has_no_port {
+            host.to_owned()
+        } else {
+            format!("{host}:{port}")
+        };
+        Some(Self {
+            url: format!("{scheme}://{authority}/{}", path.trim_start_matches('/')),
+            host: host.to_owned(),
+            port,
+            is_secure,
+            credentials,
+        })
     }
 
-    /// Connects and shakes hands, or says why that failed.
-    pub(super) async fn open(&self, config: &Config) -> Result<(Socket, Protocol), String> {
-        let opened = timeout(config.handshake_timeout, self.shake_hands(config)).await;
-        let opened = opened.unwrap_or_else(|_| Err("no answer in time".into()));
-        opened.map_err(|cause| format!("cannot connect to {}: {cause}", self.address))
+    /// Whether connecting would put a token on a network in clear text.
+    pub(super) fn exposes_token(&self) -> bool {
+        let in_url = (self.url.split_once('?')).is_some_and(|(_, query)| query.contains("token="));
+        let is_safe = self.is_secure || super::is_loopback(&self.host);
+        (self.credentials.token.is_some() || in_url)
+            && !is_safe
+            && !self.credentials.allows_cleartext
     }
 
-    async fn shake_hands(&self, config: &Config) -> Result<(Socket, Protocol), String> {
-        fn cause(error: impl ToString) -> String {
-            printable(&error.to_string())
+    pub(super) async fn open(&self, config: &Config) -> Result<Opened, Ending> {
+        let opened = match self.request().await {
+            Ok(request) => {
+                timeout(config.handshake_timeout, self.shake_hands(request, config)).await
+            }
+            Err(ending) => Ok(Err(ending)),
+        };
+        let opened = opened.unwrap_or_else(|_| Err(cause("no answer in time")));
+        opened.map_err(
+            |Ending {
+                 reason,
+                 needs_sign_in,
+             }| {
+                let failure = if needs_sign_in {
+                    "cannot sign in at"
+                } else {
+                    "cannot connect to"
+                };
+                let reason = format!("{failure} {}:{}: {reason}", self.host, self.port);
+                Ending {
+                    reason,
+                    needs_sign_in,
+                }
+            },
+        )
+    }
+
+    /// The app may take its time over a token, since it may have to ask the user.
+    async fn request(&self) -> Result<Request, Ending> {
+        let mut request = self.url.as_str().into_client_request().map_err(cause)?;
+        if let Some(ask) = &self.credentials.token {
+            let token = ask().await.map_err(Ending::sign_in)?;
+            let value = HeaderValue::try_from(format!("Bearer {}", token.trim()));
+            let mut value =
+                value.map_err(|_| Ending::sign_in("the token does not fit in a header"))?;
+            value.set_sensitive(true);
+            request.headers_mut().insert(AUTHORIZATION, value);
         }
-        let stream = TcpStream::connect(&self.address).await.map_err(cause)?;
+        Ok(request)
+    }
+
+    async fn connect(&self) -> Result<Cutter<Box<dyn Transport>>, Ending> {
+        let stream = TcpStream::connect(format!("{}:{}", self.host, self.port))
+            .await
+            .map_err(cause)?;
         stream.set_nodelay(true).map_err(cause)?;
+        #[cfg(feature = "tls")]
+        if self.is_secure {
+            return Ok(socket::transport(
+                self.credentials
+                    .trust
+                    .connect(&self.host, stream)
+                    .await
+                    .map_err(cause)?,
+            ));
+        }
+        Ok(socket::transport(stream))
+    }
+
+    async fn shake_hands(&self, request: Request, config: &Config) -> Result<Opened, Ending> {
         let upgrade = tokio_tungstenite::client_async_with_config(
-            &self.url,
-            socket::transport(stream),
+            request,
+            self.connect().await?,
             Some(socket::config()),
         );
-        let (mut socket, _) = upgrade.await.map_err(cause)?;
-        let hello = Hello::new(config.change_bytes_max);
+        let (mut socket, _) = upgrade.await.map_err(|error| match &error {
+            // Whatever stands in front of the remote may ask for the token too.
+            tungstenite::Error::Http(answer) if answer.status() == StatusCode::UNAUTHORIZED => {
+                Ending::sign_in(error)
+            }
+            _ => cause(error),
+        })?;
         let peer_id = Uuid::new_v4().simple().to_string();
-        let join = handshake::join(&peer_id, hello);
+        let join = handshake::join(&peer_id, Hello::new(config.change_bytes_max));
         socket.send(Message::binary(join)).await.map_err(cause)?;
-        let answer = socket::greeting(&mut socket).await?;
-        let peer = handshake::read_answer(&answer, &peer_id).map_err(cause)?;
-        Ok((socket, peer))
+        match handshake::read_answer(&socket::greeting(&mut socket).await?, &peer_id) {
+            Ok((peer, subject)) => Ok(Opened {
+                socket,
+                peer,
+                subject,
+            }),
+            Err(WireError::SignIn(reason)) => Err(Ending::sign_in(reason)),
+            Err(error) => Err(cause(error)),
+        }
     }
+}
+
+fn cause(error: impl ToString) -> Ending {
+    printable(&error.to_string()).into()
 }

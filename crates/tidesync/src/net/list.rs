@@ -8,6 +8,7 @@ use tokio_tungstenite::tungstenite;
 
 use super::{
     dial::Way,
+    endpoint::Opened,
     socket::{self, Socket},
 };
 use crate::{Config, Dial, Error, Result};
@@ -20,7 +21,10 @@ impl Dial {
         let Way::Socket(endpoint) = &target.way else {
             return Err(Error::NotListed("this remote takes only operations".into()));
         };
-        let (mut socket, peer) = endpoint.open(&config).await.map_err(Error::NotListed)?;
+        let opened = endpoint.open(&config).await;
+        let Opened {
+            mut socket, peer, ..
+        } = opened.map_err(|ending| Error::NotListed(ending.reason))?;
         let listed = match peer {
             Protocol::Tidesync(_) => list(&mut socket, &target.spaces, &config).await,
             Protocol::Stock(_) => Err("a stock server lists nothing".into()),

@@ -1,20 +1,30 @@
 //! The WebSocket driver: dialling, listening, and moving frames between sockets and the store.
 
+#[cfg(feature = "listen")]
+mod auth;
 mod cutter;
 mod dial;
 mod dialler;
 mod endpoint;
 mod executor;
+#[cfg(feature = "listen")]
+mod guest;
 mod list;
 #[cfg(feature = "listen")]
 mod listen;
 #[cfg(feature = "listen")]
+mod monitor;
+#[cfg(feature = "listen")]
 mod port;
+#[cfg(feature = "listen")]
+mod relay;
 #[cfg(feature = "listen")]
 mod requests;
 #[cfg(feature = "http")]
 mod rest;
 mod socket;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,16 +37,23 @@ use std::{
 pub use dial::Dial;
 pub(crate) use dial::Target;
 pub use executor::Executor;
-#[cfg(feature = "listen")]
-pub use listen::{Listen, Listener};
 #[cfg(feature = "http")]
 pub use rest::Http;
 pub(crate) use socket::Outbound;
 use tidesync_doc::Space;
-use tidesync_sync::{ConnId, wire::SPACES_MAX};
+use tidesync_sync::{
+    ConnId,
+    wire::{SPACES_MAX, printable},
+};
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinHandle,
+};
+#[cfg(feature = "listen")]
+pub use {
+    auth::Denial,
+    listen::{Limits, Listen, Listener},
+    relay::Relay,
 };
 
 use crate::{Config, Error, Result, engine::Handle, gate::Gate, lock};
@@ -67,6 +84,8 @@ struct Context {
     unfinished: Arc<Gate>,
     unpackers: Semaphore,
     ids: AtomicU64,
+    bytes_received: AtomicU64,
+    bytes_sent: AtomicU64,
 }
 
 impl Context {
@@ -82,11 +101,20 @@ impl Context {
     }
 }
 
-/// Why a connection to a remote failed or ended.
+/// Why a connection failed or ended.
 #[derive(Debug)]
 struct Ending {
     reason: String,
     needs_sign_in: bool,
+}
+
+impl Ending {
+    fn sign_in(reason: impl ToString) -> Self {
+        Self {
+            reason: printable(&reason.to_string()),
+            needs_sign_in: true,
+        }
+    }
 }
 
 impl From<String> for Ending {
@@ -135,6 +163,8 @@ impl Network {
                 received: Gate::new(RECEIVED_BYTES_MAX),
                 unpackers: Semaphore::new(UNPACKERS),
                 ids: AtomicU64::new(0),
+                bytes_received: AtomicU64::new(0),
+                bytes_sent: AtomicU64::new(0),
             }),
             controls: watch::Sender::default(),
             dialling: Mutex::default(),
@@ -209,7 +239,6 @@ fn parse_spaces(names: &[String]) -> Result<Vec<Space>> {
     Ok(spaces.into_iter().collect())
 }
 
-#[cfg(any(feature = "http", feature = "listen"))]
 fn is_loopback(host: &str) -> bool {
     let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
     host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|ip| ip.is_loopback())

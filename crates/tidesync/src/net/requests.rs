@@ -7,12 +7,12 @@ use http_body_util::{BodyExt, Full};
 use hyper::{
     Method, StatusCode,
     body::Body,
-    header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER},
+    header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE},
     http::request::Parts,
 };
 use percent_encoding::percent_decode_str;
 use tidesync_sync::{
-    ConnId,
+    Access, ConnId,
     operations::{Handlers, Kind, Payload, Request},
     wire::Verdict,
 };
@@ -36,11 +36,15 @@ impl From<Problem> for Response {
     fn from(Problem(status, detail): Problem) -> Self {
         let title = status.canonical_reason();
         let body = serde_json::json!({"title": title, "status": status.as_u16(), "detail": detail});
-        respond(status, "application/problem+json", body.to_string().into())
+        let mut response = respond(status, "application/problem+json", body.to_string().into());
+        if status == StatusCode::UNAUTHORIZED {
+            (response.headers_mut()).insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
     }
 }
 
-fn respond(status: StatusCode, media: &'static str, body: Bytes) -> Response {
+pub(super) fn respond(status: StatusCode, media: &'static str, body: Bytes) -> Response {
     let mut response = Response::new(Full::new(body));
     *response.status_mut() = status;
     (response.headers_mut()).insert(CONTENT_TYPE, HeaderValue::from_static(media));
@@ -50,7 +54,7 @@ fn respond(status: StatusCode, media: &'static str, body: Bytes) -> Response {
 /// Runs the operation that a request stands for.
 pub(super) async fn run(
     context: &Context,
-    handlers: &Handlers,
+    (handlers, access): (&Handlers, Access),
     http: hyper::Request<impl Body<Data = Bytes> + Unpin>,
 ) -> Result<Response, Problem> {
     let (head, body) = http.into_parts();
@@ -68,12 +72,12 @@ pub(super) async fn run(
 
     let (conn, handlers) = (ConnId(context.next_id()), handlers.clone());
     let (answer, answered) = oneshot::channel();
-    context.engine.tell(
-        move |engine| match engine.node.submit(conn, handlers, request) {
+    context.engine.tell(move |engine| {
+        match engine.node.submit(conn, (handlers, access), request) {
             true => drop(engine.submitted.insert(conn, answer)),
             false => drop(answer.send(None)),
-        },
-    );
+        }
+    });
     let closing = || Some(Verdict::Later("shutting down".into(), None));
     match answered.await.unwrap_or_else(|_| closing()) {
         Some(verdict) => Ok(answer_with(verdict)),

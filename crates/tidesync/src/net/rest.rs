@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures::future::BoxFuture;
+use futures::{TryFutureExt, future::BoxFuture};
 use reqwest::{
     Client, Method, Response, StatusCode, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
@@ -15,8 +15,12 @@ use reqwest::{
 use tidesync_sync::operations::{Failure, Kind, Payload, Request};
 use tokio::sync::OnceCell;
 
-use super::executor::{Executor, KEY_WINDOW};
-use crate::{Dial, Error, Result, blocking};
+use super::{
+    dial::{CLEARTEXT, Credentials},
+    executor::{Executor, KEY_WINDOW},
+    tls::Trust,
+};
+use crate::{Dial, Error, Result};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 const REPLY_BYTES_MAX: usize = 16 << 20;
@@ -48,6 +52,8 @@ pub struct Http {
     headers: Option<Arc<Headers>>,
     key_window: Duration,
     quotes_keys: bool,
+    allows_cleartext: bool,
+    trust: Trust,
 }
 
 impl Http {
@@ -62,6 +68,8 @@ impl Http {
             headers: None,
             key_window: KEY_WINDOW,
             quotes_keys: false,
+            allows_cleartext: false,
+            trust: Trust::default(),
         })
     }
 
@@ -102,6 +110,36 @@ impl Http {
         self
     }
 
+    /// Lets [headers](Self::headers) cross a network without TLS. Otherwise they do only on loopback.
+    #[must_use]
+    pub fn allow_cleartext_token(mut self) -> Self {
+        self.allows_cleartext = true;
+        self
+    }
+
+    /// Trusts only these certificates, as PEM, in place of the system's roots.
+    pub fn trust(mut self, pem: &[u8]) -> Result<Self> {
+        self.trust = Trust::only(pem)?;
+        Ok(self)
+    }
+
+    pub(super) fn with(mut self, credentials: Credentials) -> Self {
+        (self.trust, self.allows_cleartext) = (credentials.trust, credentials.allows_cleartext);
+        let Some(ask) = credentials.token else {
+            return self;
+        };
+        let bearer = |token: String| [("Authorization", format!("Bearer {}", token.trim()))];
+        self.headers(move || ask().map_ok(bearer))
+    }
+
+    fn is_secure(&self) -> bool {
+        self.base.scheme() == "https"
+    }
+
+    fn is_local(&self) -> bool {
+        super::is_loopback(self.base.host_str().unwrap_or_default())
+    }
+
     fn url(&self, request: &Request) -> Url {
         let mut url = self.base.clone();
         let (path, query) = (request.endpoint.split_once('?')).unwrap_or((&request.endpoint, ""));
@@ -129,6 +167,9 @@ impl Http {
         let Some(ask) = &self.headers else {
             return Ok(headers);
         };
+        if !self.is_secure() && !self.is_local() && !self.allows_cleartext {
+            return Err(Failure::sign_in(CLEARTEXT));
+        }
         for (name, value) in ask().await.map_err(Failure::sign_in)? {
             let bad = || Failure::sign_in(format_args!("the header {name:?} is not valid"));
             let mut value = HeaderValue::try_from(value).map_err(|_| bad())?;
@@ -139,25 +180,24 @@ impl Http {
     }
 
     async fn client(&self) -> Result<&Client, Failure> {
-        let (is_secure, host) = (self.base.scheme() == "https", self.base.host_str());
-        let is_local = super::is_loopback(host.unwrap_or_default());
-        let build = move || {
-            // An app may have chosen another provider, which then stays.
-            #[allow(deprecated, reason = "the other provider takes minutes to compile")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+        let built = self.client.get_or_try_init(async || {
+            let trust = if self.is_secure() {
+                &self.trust
+            } else {
+                &Trust::no_one()
+            };
+            let tls = trust.config().await.map_err(Failure::unreachable)?;
             // A redirect would take the headers elsewhere, or turn the request into a GET.
             let mut builder = Client::builder().redirect(redirect::Policy::none());
-            if is_local {
+            if self.is_local() {
                 builder = builder.no_proxy();
             }
-            if !is_secure {
-                builder = builder.tls_certs_only([]);
-            }
-            builder.connect_timeout(CONNECT_TIME).build()
-        };
-        let built = self.client.get_or_try_init(async || {
-            let client = blocking(build).await.map_err(Failure::unreachable)?;
-            client.map_err(|error| Failure::unreachable(cause(error)))
+            let builder = builder
+                .tls_backend_preconfigured((*tls).clone())
+                .connect_timeout(CONNECT_TIME);
+            builder
+                .build()
+                .map_err(|error| Failure::unreachable(cause(error)))
         });
         built.await
     }

@@ -1,6 +1,9 @@
 //! One WebSocket, in either role.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::{Sink, SinkExt, Stream, StreamExt};
@@ -13,7 +16,7 @@ use tidesync_sync::{
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::mpsc::UnboundedReceiver,
-    time::timeout,
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_tungstenite::{
     WebSocketStream,
@@ -53,6 +56,41 @@ pub(super) fn transport(stream: impl Transport + 'static) -> Cutter<Box<dyn Tran
 pub(crate) enum Outbound {
     Frame(Bytes, Option<u64>),
     Close(String),
+}
+
+/// How a connection is spoken.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Manner {
+    pub(super) is_stock: bool,
+    /// Zero is no limit.
+    pub(super) messages_per_second: u32,
+}
+
+/// Holds a reader to a rate, after a second's worth at once.
+struct Pace {
+    interval: Duration,
+    /// When all that was read will have been paid for.
+    paid_at: Instant,
+}
+
+impl Pace {
+    const BURST: Duration = Duration::from_secs(1);
+
+    fn of(per_second: u32) -> Option<Self> {
+        let interval = Self::BURST.checked_div(per_second)?;
+        Some(Self {
+            interval,
+            paid_at: Instant::now(),
+        })
+    }
+
+    async fn step(&mut self) {
+        let now = Instant::now();
+        self.paid_at = self.paid_at.max(now) + self.interval;
+        if self.paid_at > now + Self::BURST {
+            sleep_until(self.paid_at - Self::BURST).await;
+        }
+    }
 }
 
 /// The default buffers are 128 KiB each, and allocated for every connection.
@@ -114,14 +152,14 @@ pub(super) async fn run(
     context: &Arc<Context>,
     conn: ConnId,
     socket: &mut Socket,
-    is_stock: bool,
+    manner: Manner,
     outbound: UnboundedReceiver<Outbound>,
 ) -> String {
-    socket.get_mut().is_on = is_stock;
+    socket.get_mut().is_on = manner.is_stock;
     let (mut sink, mut stream) = socket.split();
     let Err(reason) = tokio::select! {
-        ended = receive(context, conn, is_stock, &mut stream) => ended,
-        ended = send(context, conn, is_stock, &mut sink, outbound) => ended,
+        ended = receive(context, conn, manner, &mut stream) => ended,
+        ended = send(context, conn, manner.is_stock, &mut sink, outbound) => ended,
     };
     reason
 }
@@ -129,16 +167,23 @@ pub(super) async fn run(
 async fn receive(
     context: &Arc<Context>,
     conn: ConnId,
-    is_stock: bool,
+    manner: Manner,
     stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
 ) -> Result<std::convert::Infallible, String> {
     let limit = context.config.change_bytes_max;
     let (mut joiner, mut unfinished) = (Joiner::new(limit), Vec::new());
+    let mut pace = Pace::of(manner.messages_per_second);
     loop {
+        if let Some(pace) = &mut pace {
+            pace.step().await;
+        }
         let message = timeout(context.config.heartbeat_timeout, next_message(stream)).await;
         let Some(piece) = message.map_err(|_| "the peer went silent")?? else {
             continue;
         };
+        context
+            .bytes_received
+            .fetch_add(piece.len() as u64, Relaxed);
         let Some(bytes) = joiner.join(&piece).map_err(|error| error.to_string())? else {
             // Waiting for room could deadlock, since only finishing a frame makes any.
             if unfinished.len() >= FREE_PIECES && context.unfinished.is_full() {
@@ -148,7 +193,7 @@ async fn receive(
             continue;
         };
         let _charges = std::mem::take(&mut unfinished);
-        if is_stock {
+        if manner.is_stock {
             let decoders = (StockMessage::decode_if_small, StockMessage::decode);
             let message = decode(context, bytes, decoders).await?;
             let charge = context.received.charge(message.weight);
@@ -228,6 +273,7 @@ async fn send(
         };
         match next {
             Some(Outbound::Frame(message, flush_token)) if is_stock => {
+                context.bytes_sent.fetch_add(message.len() as u64, Relaxed);
                 for fragment in fragments(&message) {
                     sink.send(fragment).await.map_err(failed)?;
                 }
@@ -235,6 +281,7 @@ async fn send(
             }
             Some(Outbound::Frame(frame, flush_token)) => {
                 for piece in splitter.split(&frame) {
+                    context.bytes_sent.fetch_add(piece.len() as u64, Relaxed);
                     sink.send(Message::binary(piece)).await.map_err(failed)?;
                 }
                 context.flushed(conn, flush_token);

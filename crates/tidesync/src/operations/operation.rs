@@ -74,7 +74,7 @@ impl Operation {
     }
 
     /// Sets some fields of an object. While unsent it may merge with its neighbours, so it must
-    /// not mean "add one": make that a [`create`](Self::create).
+    /// not mean "add one": make that a [`create`](Self::create) with no object.
     pub fn update(endpoint: impl AsRef<str>, object: impl ToString) -> Self {
         let kind = Kind::Update;
         Self {
@@ -220,6 +220,7 @@ impl Operation {
                 payload,
                 queued_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
                 retries: 0,
+                sender: None,
             },
             remote: self.remote,
             lane: self.lane,

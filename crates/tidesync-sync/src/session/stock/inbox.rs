@@ -105,11 +105,7 @@ impl Inbox {
                 }
                 continue;
             };
-            let outcome = match peer.may_write(doc) {
-                true => ledger.admit(doc, entry.clone(), &peer.source)?,
-                false => Outcome::Refused("the peer may not write it".into()),
-            };
-            let reason = match outcome {
+            let reason = match ledger.admit(doc, entry.clone(), &peer.source)? {
                 Outcome::Stored => {
                     self.entries.pop_front();
                     self.failures = 0;

@@ -1,0 +1,73 @@
+//! How many bytes each space and document takes.
+//!
+//! A space's total is stored only once it has moved far enough, so that an edit does not write one
+//! more page. A crash leaves it off by less than that.
+
+use rusqlite::params;
+
+use crate::{DocKey, Pos, Result, SpaceKey, Store, keys::POS_MAX};
+
+/// What a record takes in the store beside its body.
+pub const RECORD_OVERHEAD: u64 = 96;
+
+const DRIFT_MAX: u64 = 64 << 10;
+
+impl Store {
+    /// The size of the database, with what is still in its write-ahead log.
+    pub fn file_bytes(&self) -> Result<u64> {
+        let sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+        Ok(self.value(sql, [])?.unwrap_or(0))
+    }
+
+    /// About how much a space takes.
+    pub fn space_bytes(&self, space: SpaceKey) -> Result<u64> {
+        let stored = self.value("SELECT bytes FROM spaces WHERE key = ?", [space])?;
+        let drift = self.drifts.get(&space).copied().unwrap_or(0);
+        Ok(stored.unwrap_or(0u64).saturating_add_signed(drift))
+    }
+
+    /// How much a document takes.
+    pub fn document_bytes(&self, space: SpaceKey, doc: DocKey) -> Result<u64> {
+        let snapshot = self.snapshot(doc)?.map_or(0, |snapshot| snapshot.size);
+        Ok(snapshot + self.record_bytes(space, doc, 0, POS_MAX)?)
+    }
+
+    pub(crate) fn record_bytes(
+        &self,
+        space: SpaceKey,
+        doc: DocKey,
+        first: Pos,
+        last: Pos,
+    ) -> Result<u64> {
+        let sql = "SELECT sum(coalesce(length(body), 0) + ?) FROM log
+                   WHERE doc = ? AND place BETWEEN ? AND ?";
+        let values = params![RECORD_OVERHEAD, doc, space.place(first), space.place(last)];
+        Ok(self.value(sql, values)?.unwrap_or(0))
+    }
+
+    pub(crate) fn count_bytes(&mut self, space: SpaceKey, added: u64, removed: u64) -> Result<()> {
+        let drift = self.drifts.entry(space).or_default();
+        *drift += added as i64 - removed as i64;
+        match drift.unsigned_abs() < DRIFT_MAX {
+            true => Ok(()),
+            false => self.store_drift(space),
+        }
+    }
+
+    /// Brings every space's stored total up to date.
+    pub(crate) fn store_drifts(&mut self) -> Result<()> {
+        let spaces: Vec<_> = self.drifts.keys().copied().collect();
+        spaces
+            .into_iter()
+            .try_for_each(|space| self.store_drift(space))
+    }
+
+    fn store_drift(&mut self, space: SpaceKey) -> Result<()> {
+        let (sql, drift) = (
+            "UPDATE spaces SET bytes = max(0, bytes + ?) WHERE key = ?",
+            self.drifts.remove(&space),
+        );
+        self.write(sql, params![drift.unwrap_or(0), space])
+            .map(drop)
+    }
+}
