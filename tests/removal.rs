@@ -1,10 +1,11 @@
 //! Deleting everywhere, and forgetting locally.
 
 use tidesync::{Error, Reader, Replica, Review, automerge::Automerge};
+use tidesync_sync::wire::Message;
 
 use crate::support::{
     cli::keystroke,
-    proxy::{Proxy, Way},
+    proxy::{Proxy, Step, Way},
     *,
 };
 
@@ -246,4 +247,50 @@ async fn the_command_line_deletes_forgets_and_creates_again() {
     watch.skip_to("\"x\"").await;
     folder.run("d", &["sync", &url, "--doc", "y"]).await.ok();
     assert_eq!(folder.run("d", &["ls"]).await.ok(), "y\n");
+}
+
+#[tokio::test]
+async fn a_listeners_edit_that_meets_a_deletion_is_a_dead_letter_and_never_delivered() {
+    let folder = Folder::new();
+    let (listener, url) = folder.relay("listener").await;
+    push(&listener, "x", [1]).await;
+    let dialler = folder.synced("dialler", &url).await;
+    let proxy = Proxy::to(&url).await;
+    dialler.pause();
+    let late = push(&listener, "x", [2]).await;
+    dialler.delete("x").await.unwrap();
+    // The edit arrives and the tombstone does not, so the next connection begins with a report.
+    proxy.set_rule(|way, message| match (way, message) {
+        (Way::ToListener, Message::Entry(_)) => Step::Hold,
+        _ => Step::Pass,
+    });
+    dialler.connect(&proxy.url).unwrap();
+    dialler.resume();
+    let pulled = "SELECT pulled FROM links WHERE remote = 1";
+    eventually(async || folder.count("dialler", pulled) == 3).await;
+    sync(&dialler, &url).await;
+    assert!(matches!(
+        soon(late.delivered()).await,
+        Err(Error::Refused(_))
+    ));
+    assert_eq!(listener.dead_letters().await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn deleting_a_forgotten_document_finds_its_newer_generation() {
+    let folder = Folder::new();
+    let (relay, url) = folder.relay("relay").await;
+    push(&relay, "x", [1]).await;
+    let a = folder.synced("a", &url).await;
+    a.forget("x").await.unwrap();
+    relay.delete("x").await.unwrap();
+    relay.recreate("x").await.unwrap();
+    push(&relay, "x", [2]).await;
+    sync(&a, &url).await;
+    a.delete("x").await.unwrap();
+    sync(&a, &url).await;
+    assert_eq!(
+        (names(&a).await, items(&a, "x").await),
+        (vec!["x".into()], vec![2])
+    );
 }

@@ -201,3 +201,26 @@ async fn an_async_handler_that_hangs_or_panics_uses_an_attempt() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_async_handler_whose_result_cannot_be_stored_waits_for_its_sender() {
+    let folder = Folder::new();
+    let (runs, mut ran) = tokio::sync::mpsc::unbounded_channel();
+    let handlers = Handlers::default().on_async("mail", move |_| {
+        runs.send(()).unwrap();
+        async { Reply::json(&1) }
+    });
+    let shop = Shop::open_with(&folder, quick(), handlers).await;
+    let no_room = "CREATE TRIGGER full BEFORE INSERT ON stored_replies BEGIN SELECT RAISE(ROLLBACK, 'no room'); END";
+    folder.sql("shop").execute_batch(no_room).unwrap();
+    let a = folder.open("a").await;
+    send(&a, Operation::create("mail")).await;
+    a.connect(&shop.url).unwrap();
+    soon(ran.recv()).await;
+    status_where(&a, |s| {
+        s.last_error
+            .as_ref()
+            .is_some_and(|e| e.contains("cannot store"))
+    })
+    .await;
+}

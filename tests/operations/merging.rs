@@ -72,6 +72,25 @@ async fn the_four_merges_happen_and_every_receipt_tells_the_truth() {
 }
 
 #[tokio::test]
+async fn a_delete_runs_after_two_creates_and_revives_no_cancelled_update() {
+    use Kind::*;
+    let folder = Folder::new();
+    let a = folder.open("a").await;
+    let update = send(&a, operation(Update, "a", json!({}))).await;
+    for (kind, object) in [(Delete, "a"), (Create, "b"), (Create, "b"), (Delete, "b")] {
+        send(&a, operation(kind, object, json!({}))).await;
+    }
+    assert_eq!(update.outcome().await, Ok(Outcome::Cancelled));
+    a.forget_operation(update.key()).await.unwrap();
+    let kinds = drain(&a).await.into_iter().map(|(kind, ..)| kind);
+    assert_eq!(Vec::from_iter(kinds), [Delete, Create, Create, Delete]);
+    assert_eq!(
+        folder.count("a", "SELECT count(*) FROM finished_operations"),
+        4
+    );
+}
+
+#[tokio::test]
 async fn an_app_can_give_its_own_rule() {
     let add = |a: &Request, b: &Request| {
         Payload::from_json(&(a.json::<i64>().ok()? + b.json::<i64>().ok()?)).ok()

@@ -91,3 +91,7 @@ struct Conflicts;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/operations.md")]
 struct Operations;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/relay.md")]
+struct RunningARelay;

@@ -100,6 +100,8 @@ pub(super) async fn serve(door: Arc<Door>, mut knock: Knock) {
 
 /// A peer is refused here and not by an HTTP status, which a stock client under Node would throw.
 async fn greet(door: &Door, socket: &mut Socket, knock: &Knock) -> Result<(Guest, Listen), Ending> {
+    // A refusal that came ahead of this would reach a dialler in the middle of its upgrade.
+    let join = socket::greeting(socket).await?;
     let access = door
         .admit(knock.token.as_deref())
         .await
@@ -107,10 +109,7 @@ async fn greet(door: &Door, socket: &mut Socket, knock: &Knock) -> Result<(Guest
             Denial::SignIn(reason) => Ending::sign_in(reason),
             Denial::Unavailable(reason) => reason.into(),
         })?;
-    let (join, hello) = (
-        socket::greeting(socket).await?,
-        Hello::new(door.context.config.change_bytes_max),
-    );
+    let hello = Hello::new(door.context.config.change_bytes_max);
     let subject = access.0.as_ref().map(|rights| rights.subject());
     let answered = handshake::answer(&join, &door.peer_id, hello, subject);
     let (protocol, reply) = answered.map_err(|error| error.to_string())?;
