@@ -52,7 +52,8 @@ async fn every_kind_of_invalid_change_is_set_aside_and_honest_edits_survive() {
         );
 
         // These edits build on the invalid change, and are enough to have the document compacted.
-        sync(&b, &url).await;
+        // It may have found the change invalid by now, and then says so in place of "synced".
+        let _ = soon(b.connect(&url).unwrap().synced()).await;
         let on_b = b.doc("notes").await.unwrap();
         for number in 1..300 {
             insist(&on_b, number).await;

@@ -78,10 +78,14 @@ async fn presence_crosses_a_loop_of_peers_and_a_message_arrives_once() {
         .await
         .unwrap();
     }
-    let (near, far) = (
-        join(&ring[0].0, "x", "near").await,
-        join(&ring[2].0, "x", "far").await,
-    );
+    let far = join(&ring[2].0, "x", "far").await;
+    // A path that opens in the middle may overtake messages, so these make sure that both are open.
+    for (replica, _) in &ring[2..] {
+        soon(push(replica, "y", [1]).await.delivered())
+            .await
+            .unwrap();
+    }
+    let near = join(&ring[0].0, "x", "near").await;
     sees(&near, &["far"]).await;
     sees(&far, &["near"]).await;
     let messages = far.messages::<u32>().map(|(_, number)| number);

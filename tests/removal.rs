@@ -267,7 +267,8 @@ async fn a_listeners_edit_that_meets_a_deletion_is_a_dead_letter_and_never_deliv
     dialler.connect(&proxy.url).unwrap();
     dialler.resume();
     let pulled = "SELECT pulled FROM links WHERE remote = 1";
-    eventually(async || folder.count("dialler", pulled) == 3).await;
+    let end = folder.count("listener", "SELECT count(*) FROM log");
+    eventually(async || folder.count("dialler", pulled) == end).await;
     sync(&dialler, &url).await;
     assert!(matches!(
         soon(late.delivered()).await,

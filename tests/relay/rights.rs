@@ -196,7 +196,7 @@ async fn attempt(path: Path, rights: Option<&Rights>) -> bool {
         })],
         Report => vec![Message::Report {
             channel,
-            pos: 2,
+            pos: folder.count("relay", "SELECT count(*) FROM log"),
             except: Vec::new(),
         }],
         Change => vec![Message::Entry(entry(&x, &change("key").0))],

@@ -13,7 +13,7 @@ use crate::ledger::Ledger;
 /// Names one saved edit, for as long as its node lives.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Ticket {
-    /// The edited document, as [`Event::Progress`] names it.
+    /// The edited document, as [`Event::Progress`](crate::Event::Progress) names it.
     pub doc: DocKey,
     /// `None` for the space that never syncs.
     pub(crate) space: Option<SpaceKey>,
