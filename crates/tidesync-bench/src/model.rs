@@ -155,11 +155,8 @@ async fn with_tidesync(scratch: &Scratch, size: usize) -> Result<Vec<Row>> {
         ("One field by path, with no listener", unheard),
         ("The same, until its event", local),
         ("The same, until its event on another replica", remote),
-        (
-            "A keystroke among ten times as many, until its event",
-            keystroke,
-        ),
-        ("Undo, until on disk", undoing),
+        ("A keystroke, until its event", keystroke),
+        ("Undo of one field, until on disk", undoing),
         ("Listing conflicts", listing),
         ("`update` of the item, until on disk", item),
         ("`update` of the whole document, until on disk", whole),
@@ -186,6 +183,7 @@ async fn until_heard(edited: &Doc, heard: &Doc, title: &str, size: usize) -> Res
     timed.await
 }
 
+/// The text has ten characters for each item.
 async fn keystroke_until_heard(replica: &Replica, size: usize) -> Result<Duration> {
     let (doc, text) = (replica.doc("text").await?, "keystrokes".repeat(size));
     doc.edit(|d| d.splice("/body", 0, 0, &text)).await?;
