@@ -12,7 +12,10 @@ use tidesync::{
     },
 };
 use tidesync_testkit::stock::{StockPeer, message, sync as sync_message};
-use tokio::io::AsyncWriteExt;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, copy},
+    net::{TcpListener, TcpStream},
+};
 use tokio_tungstenite::tungstenite::{
     Message as Ws,
     protocol::frame::{
@@ -116,6 +119,19 @@ async fn changes_are_taken_in_any_order_and_any_form() {
 }
 
 #[tokio::test]
+async fn early_changes_are_stored_once_anyone_brings_what_they_depend_on() {
+    let folder = Folder::new();
+    let (relay, url) = folder.relay("relay").await;
+    let (mut early, mut other) = (StockClient::new(&url).await, StockClient::new(&url).await);
+    let (doc, mut changes) = with_changes(2);
+    early.send(carrying(&doc, changes.split_off(1))).await;
+    early.next_of("request").await;
+    other.send(carrying(&Automerge::new(), changes)).await;
+    eventually(async || relay.contains("notes").await.unwrap()).await;
+    doc_where(&relay.find("notes").await.unwrap(), |json| json["1"] == 1).await;
+}
+
+#[tokio::test]
 async fn a_large_message_may_come_slowly_and_in_fragments() {
     let folder = Folder::new();
     let config = Config {
@@ -149,6 +165,38 @@ async fn a_large_message_may_come_slowly_and_in_fragments() {
     client.next_of("sync").await;
     let stored = relay.find("notes").await.unwrap().to_automerge().await;
     assert_eq!(stored.unwrap().get_heads(), doc.get_heads());
+}
+
+#[tokio::test]
+async fn a_client_that_reads_a_large_message_slowly_is_not_taken_for_silent() {
+    let folder = Folder::new();
+    let config = Config {
+        heartbeat_timeout: std::time::Duration::from_secs(2),
+        ..quick()
+    };
+    let relay = folder.open_with("relay", config).await;
+    let address = relay.listen(any_port()).await.unwrap().address();
+    let (plain, _) = with_blob(random_bytes(1, 3 << 20));
+    relay.import("notes", &plain).await.unwrap();
+
+    let slow = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("ws://{}", slow.local_addr().unwrap());
+    tokio::spawn(async move {
+        let (mut from_client, mut to_client) = slow.accept().await?.0.into_split();
+        let (from_relay, mut to_relay) = TcpStream::connect(address).await?.into_split();
+        tokio::spawn(async move { copy(&mut from_client, &mut to_relay).await });
+        let mut pace = tokio::time::interval(std::time::Duration::from_millis(100));
+        let (mut from_relay, mut part) = (from_relay, vec![0; 64 << 10]);
+        while let count @ 1.. = from_relay.read(&mut part).await? {
+            pace.tick().await;
+            to_client.write_all(&part[..count]).await?;
+        }
+        std::io::Result::Ok(())
+    });
+    let mut client = StockClient::new(&url).await;
+    client.sync(&bare("notes")).await;
+    client.round_trip().await;
+    assert_eq!(relay.status().await.unwrap().peers, 1);
 }
 
 #[tokio::test]
@@ -293,6 +341,20 @@ async fn bad_stock_messages_end_their_connection_with_an_error() {
         let orphan = orphans.get_last_local_change().unwrap();
         client
             .send(carrying(&orphans, vec![orphan.raw_bytes().into()]))
+            .await;
+    }
+    assert!(client.error().await.contains("cannot be stored yet"));
+    // Nor are heads that no change ever has.
+    let mut client = StockClient::new(&url).await;
+    let heads = [
+        &[0x42, 0x80, 0x80, 4][..],
+        &random_bytes(1, 32 << 16),
+        &[0, 0, 0],
+    ]
+    .concat();
+    for name in 0..12 {
+        client
+            .send(sync_message(&bare(&name.to_string()), heads.clone()))
             .await;
     }
     assert!(client.error().await.contains("cannot be stored yet"));

@@ -44,12 +44,15 @@ pub struct SyncMessage {
 pub struct Filter {
     bloom: BloomFilter,
     entries: u64,
+    /// In bytes, if it was received.
+    size: usize,
 }
 
 impl Filter {
     pub(super) fn of(hashes: impl ExactSizeIterator<Item = Hash>) -> Self {
         Self {
             entries: hashes.len() as u64,
+            size: 0,
             bloom: BloomFilter::from_hashes(hashes.map(ChangeHash)),
         }
     }
@@ -67,7 +70,11 @@ impl Filter {
             return Err(BAD);
         }
         let bloom = BloomFilter::try_from(bytes).map_err(|_| BAD)?;
-        Ok(Self { bloom, entries })
+        Ok(Self {
+            bloom,
+            entries,
+            size: bytes.len(),
+        })
     }
 
     /// How many changes were put in it.
@@ -115,6 +122,12 @@ impl SyncMessage {
             message.is_reset = flags & MessageFlags::SYNC_RESET != 0;
         }
         Ok((message, chunks))
+    }
+
+    /// About how much memory it takes.
+    pub fn size(&self) -> usize {
+        let hashes = self.heads.len() + self.need.len() + self.last_sync.len();
+        hashes * size_of::<Hash>() + self.filter.size
     }
 
     /// Writes the message, with chunks to carry.

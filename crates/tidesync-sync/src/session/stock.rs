@@ -45,7 +45,7 @@ pub(crate) struct Stock {
     named: usize,
     /// The exchanges that are to take a step.
     due: Timers<DocId>,
-    /// The bytes in all inboxes.
+    /// What the peer's messages hold in all exchanges.
     held: usize,
     /// The members whose states the peer has been told, at each document.
     shown: HashSet<(DocRef, String)>,
@@ -205,11 +205,11 @@ impl Stock {
         let is_ignored = self.dialled.as_ref().map(|d| d.ignores(ledger, &doc));
         let is_open = self.peer.may_read(&doc) && is_ignored.transpose()? != Some(true);
         let exchange = self.exchanges.entry(id).or_default();
-        self.held -= exchange.inbox.bytes();
+        self.held -= exchange.held_bytes();
         exchange.follow_life(ledger.life(&doc)?.0);
         let is_open = is_open && !exchange.inbox.life.is_deleted();
         let result = work(ledger, &mut self.peer, &doc, exchange, is_open);
-        self.held += exchange.inbox.bytes();
+        self.held += exchange.held_bytes();
         result
     }
 
@@ -239,32 +239,32 @@ impl Stock {
             let Some(id) = self.due.pop_due(now).or_else(|| self.open_next()) else {
                 return Ok(has_unscanned);
             };
-            let step =
-                self.with_exchange(
-                    ledger,
-                    id,
-                    |ledger, peer, doc, exchange, is_open| match is_open {
-                        true => exchange.step(ledger, peer, doc),
-                        false => Ok(exchange.withhold(peer, doc)),
-                    },
-                )?;
-            let doc = self.doc(id);
-            if let Some((dialled, exchange)) =
-                self.dialled.as_mut().zip(self.exchanges.get_mut(&id))
-            {
-                dialled.record(ledger, &self.peer, &doc, exchange, step)?;
-            }
-            match step {
-                Step::Busy => {
-                    ledger.upkeep.resume_later(&doc, self.peer.source.conn);
-                    self.due.set(id, now + BUSY_WAIT);
-                }
-                Step::More => self.due.set(id, now),
-                Step::Waiting(Some(due)) => self.due.set(id, due),
-                _ => {}
-            }
+            self.step(ledger, id)?;
         }
         Ok(true)
+    }
+
+    fn step(&mut self, ledger: &mut Ledger, id: DocId) -> Result<(), Fault> {
+        let step = self.with_exchange(ledger, id, |ledger, peer, doc, exchange, is_open| {
+            if !is_open {
+                return Ok(exchange.withhold(peer, doc));
+            }
+            exchange.step(ledger, peer, doc)
+        })?;
+        let doc = self.doc(id);
+        if let (Some(dialled), Some(exchange)) = (&mut self.dialled, self.exchanges.get_mut(&id)) {
+            dialled.record(ledger, &self.peer, &doc, exchange, step)?;
+        }
+        match step {
+            Step::Busy => {
+                ledger.upkeep.resume_later(&doc, self.peer.source.conn);
+                self.due.set(id, ledger.now + BUSY_WAIT);
+            }
+            Step::More => self.due.set(id, ledger.now),
+            Step::Waiting(Some(due)) => self.due.set(id, due),
+            _ => {}
+        }
+        Ok(())
     }
 
     /// The messages that are ready to send.

@@ -274,7 +274,13 @@ async fn send(
         match next {
             Some(Outbound::Frame(message, flush_token)) if is_stock => {
                 context.bytes_sent.fetch_add(message.len() as u64, Relaxed);
-                for fragment in fragments(&message) {
+                for (index, fragment) in fragments(&message).enumerate() {
+                    // A stock peer never pings, so pongs are its only sign of life while it reads.
+                    if index > 0 {
+                        sink.send(Message::Ping(Bytes::new()))
+                            .await
+                            .map_err(failed)?;
+                    }
                     sink.send(fragment).await.map_err(failed)?;
                 }
                 context.flushed(conn, flush_token);

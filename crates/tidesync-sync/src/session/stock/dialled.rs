@@ -270,7 +270,7 @@ impl Stock {
             && let Some(exchange) = self.exchanges.get_mut(&doc.id())
             && exchange.is_denied()
         {
-            self.held -= exchange.inbox.bytes();
+            self.held -= exchange.held_bytes();
             **exchange = Exchange::default();
         }
     }

@@ -22,6 +22,8 @@ use crate::{ledger::Ledger, session::Fault, wire::stock::Sync};
 /// unpack, but can be a hundredth of the size.
 const WHOLE_CHANGES_MIN: u64 = 4096;
 
+const USUAL_BYTES: usize = 1 << 10;
+
 #[derive(Debug, Default)]
 pub(super) struct Exchange {
     pub(super) inbox: Inbox,
@@ -82,6 +84,18 @@ impl Exchange {
             || self.unread.as_ref().is_some_and(|unread| unread.is_reset);
         self.is_read_only = message.is_read_only;
         self.unread = Some(Box::new(message));
+    }
+
+    /// About how much memory the peer's messages hold, beyond what any exchange takes.
+    pub(super) fn held_bytes(&self) -> usize {
+        let unread = self.unread.as_ref().map_or(0, |message| message.size());
+        // Its heads are kept three times over: as they came, as what is shared and as a need.
+        let heads = self
+            .their_heads
+            .as_ref()
+            .map_or(0, Vec::len)
+            .max(self.shared.len());
+        self.inbox.bytes() + (unread + 3 * heads * size_of::<Hash>()).saturating_sub(USUAL_BYTES)
     }
 
     /// Whether the peer has said what it has.

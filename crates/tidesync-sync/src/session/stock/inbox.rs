@@ -96,6 +96,13 @@ impl Inbox {
         if let Some(due) = self.retry_at.filter(|due| *due > ledger.now) {
             return Ok(Admitted::Until(due));
         }
+        // What the orphans wait for may have come from another peer.
+        if !self.missing.is_empty() && !self.has_arrivals {
+            let Some(graph) = ledger.graph(doc)? else {
+                return Ok(Admitted::Busy);
+            };
+            self.has_arrivals = self.missing.iter().any(|hash| graph.contains(hash));
+        }
         loop {
             let Some(entry) = self.entries.front() else {
                 if !self.has_arrivals {
