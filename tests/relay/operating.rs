@@ -103,6 +103,10 @@ async fn tokens_are_managed_beside_a_relay_and_never_logged() {
         .run("a", &["sync", &url, "--token", &token])
         .await
         .fails(3, "revoked");
+    let watched = folder
+        .run("c", &["watch", "x", "--remote", &url, "--token", &token])
+        .await;
+    assert_eq!((watched.code, &*watched.out), (Some(3), ""));
     assert_eq!(relay.stop(Signal::TERM).await, Some(0));
     let logs = logs.await.unwrap().unwrap();
     let lines: Vec<Json> = logs.lines().map(|line| line.parse().unwrap()).collect();
@@ -116,7 +120,7 @@ async fn tls_needs_a_trusted_certificate_for_the_right_name() {
     let write = |name: &str, pem: String| {
         let path = folder.path().join(name);
         // As a Windows editor saves it.
-        std::fs::write(&path, pem.replace('\n', "\r\n")).unwrap();
+        std::fs::write(&path, format!("\u{feff}{}", pem.replace('\n', "\r\n"))).unwrap();
         path.to_str().unwrap().to_owned()
     };
     let [ours, other] =

@@ -351,6 +351,11 @@ async fn s20_rights_per_document() {
         Err(Error::NotFound(_))
     ));
     assert_eq!(folder.count("c", "SELECT count(*) FROM log"), 0);
+
+    // Opening it all the same leaves nothing that stands in the way.
+    c.doc("x").await.unwrap();
+    soon(remote.synced()).await.unwrap();
+    c.forget("x").await.unwrap();
 }
 
 #[tokio::test]

@@ -134,6 +134,51 @@ async fn a_queue_goes_out_only_under_the_identity_that_made_it() {
 }
 
 #[tokio::test]
+async fn work_that_two_users_queued_goes_out_as_neither() {
+    let folder = Folder::new();
+    let mut relay = Guarded::open(&folder, any_port()).await;
+    let a = folder.open("a").await;
+    let [first, second] = ["first", "second"].map(|name| relay.dial(&writer(name)).identity(name));
+    a.pause();
+    for (dial, number) in [(&first, 1), (&second, 2)] {
+        a.connect(dial.clone()).unwrap();
+        push(&a, "x", [number]).await;
+    }
+    a.remove_remote("origin").await.unwrap();
+    a.resume();
+    for dial in [first.clone(), second] {
+        assert!(
+            matches!(round(&a, dial).await, SyncOutcome::NeedsSignIn(why) if why.contains("several"))
+        );
+    }
+    assert_eq!(round(&a, first.adopt_queue()).await, SyncOutcome::Done);
+    // Nor does the app's word stand in for the token's.
+    push(&a, "x", [3]).await;
+    let swapped = relay.dial(&writer("second")).identity("first");
+    assert!(matches!(
+        round(&a, swapped).await,
+        SyncOutcome::NeedsSignIn(_)
+    ));
+}
+
+#[tokio::test]
+async fn a_token_in_a_url_is_no_part_of_an_operation() {
+    let folder = Folder::new();
+    let handlers = Handlers::default().on("echo", |request, _| Reply::json(&request.endpoint));
+    let mut relay = Guarded::open(&folder, any_port().handlers(handlers)).await;
+    for _ in 0..2 {
+        let request = format!(
+            "POST /echo?token={}&n=1",
+            relay.tokens.add(&writer("a")).unwrap()
+        );
+        assert_eq!(
+            http(&relay.url, &request, "idempotency-key: k\r\n").await,
+            (200, "\"echo?n=1\"".into())
+        );
+    }
+}
+
+#[tokio::test]
 async fn an_apps_check_decides_and_is_asked_again() {
     let folder = Folder::new();
     let verdict = Arc::new(Mutex::new(Err(Denial::Unavailable("no database".into()))));

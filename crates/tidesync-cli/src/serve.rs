@@ -4,7 +4,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 use tidesync::{Config, Limits, Listen, Quota, Replica, Space};
 
@@ -58,7 +58,7 @@ pub(crate) struct Args {
     )]
     allow_origin: Vec<String>,
     /// Serve only this space; may be repeated
-    #[arg(long, env = "TIDESYNC_SERVE_SPACE", value_delimiter = ',')]
+    #[arg(long, env = "TIDESYNC_SERVE_SPACE", value_delimiter = ',', value_parser = |name: &str| name.trim().parse::<Space>())]
     space: Vec<Space>,
     #[command(flatten)]
     limits: LimitArgs,
@@ -103,6 +103,10 @@ impl LimitArgs {
     }
 
     fn limits(&self) -> Result<Limits> {
+        anyhow::ensure!(
+            self.max_connections > 0 && !self.handshake_timeout.is_zero(),
+            "no one could connect: --max-connections and --handshake-timeout must be above 0"
+        );
         let descriptors =
             rlimit::increase_nofile_limit(u64::MAX)?.saturating_sub(SPARE_DESCRIPTORS);
         let connections_max = (self.max_connections as u64).min(descriptors) as usize;
@@ -140,7 +144,9 @@ impl Args {
             (false, false) => listen,
         };
         if let Some((chain, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            listen = listen.tls(&read(chain)?, &read(key)?)?;
+            listen = listen
+                .tls(&read(chain)?, &read(key)?)
+                .with_context(|| format!("cannot use {chain:?} with {key:?}"))?;
         }
         Ok(self
             .allow_origin

@@ -23,10 +23,9 @@ pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
     let code = if args.follow {
         replica.connect(dial)?;
         tokio::select! {
-            () = tell_errors(&replica) => {}
-            _ = signal => {}
+            code = tell_errors(&replica) => code,
+            _ = signal => ExitCode::SUCCESS,
         }
-        ExitCode::SUCCESS
     } else {
         let limits = SyncLimits {
             deadline: args.timeout,
@@ -141,13 +140,17 @@ async fn show_progress(replica: &Replica, bar: &ProgressBar) {
     }
 }
 
-/// Tells of each new failure, for as long as the replica lives.
-pub(crate) async fn tell_errors(replica: &Replica) {
+/// Tells of each new failure, until the token is no good.
+pub(crate) async fn tell_errors(replica: &Replica) -> ExitCode {
     let (mut statuses, mut told) = (replica.watch_status(), None);
     while let Some(status) = statuses.next().await {
         if status.last_error != told {
             told = status.last_error;
             terminal::note(told.as_deref().unwrap_or("connected again"));
         }
+        if status.remotes.iter().any(|remote| remote.needs_sign_in) {
+            break;
+        }
     }
+    NEEDS_ATTENTION.into()
 }

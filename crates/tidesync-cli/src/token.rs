@@ -45,7 +45,7 @@ pub(crate) struct Add {
     #[arg(long, value_name = "WHEN", value_parser = expiry)]
     expires: Option<SystemTime>,
     /// Whose it is; give a user's next token the same subject
-    #[arg(long, default_value = "default", value_name = "NAME")]
+    #[arg(long, default_value = "default", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     subject: String,
 }
 

@@ -17,12 +17,12 @@ pub(crate) async fn run(db: &Path, args: Watch) -> Result<ExitCode> {
     let replica = Replica::open(db).await?;
     replica.connect(dial)?;
     let outcome = tokio::select! {
-        failed = print_values(&replica, &args) => failed,
-        () = crate::sync::tell_errors(&replica) => Ok(()),
-        _ = signal => Ok(()),
+        failed = print_values(&replica, &args) => failed.map(|()| ExitCode::SUCCESS),
+        code = crate::sync::tell_errors(&replica) => Ok(code),
+        _ = signal => Ok(ExitCode::SUCCESS),
     };
     stop::close(&replica).await?;
-    outcome.map(|()| ExitCode::SUCCESS)
+    outcome
 }
 
 /// The document, if it is here or a remote sends it promptly.
@@ -50,7 +50,15 @@ async fn print_values(replica: &Replica, args: &Watch) -> Result<()> {
     let doc = match find_briefly(replica, &args.doc).await? {
         Some(doc) => doc,
         None => {
-            print("null".into())?;
+            if !replica
+                .status()
+                .await?
+                .remotes
+                .iter()
+                .any(|remote| remote.needs_sign_in)
+            {
+                print("null".into())?;
+            }
             // The status counts documents, so it changes when this one arrives.
             let mut statuses = replica.watch_status();
             while statuses.next().await.is_some() && !replica.contains(&args.doc).await? {}

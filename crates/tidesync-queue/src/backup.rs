@@ -19,7 +19,7 @@ impl Store {
         let mut log = target.clone().into_os_string();
         log.push("-wal");
         if target.exists() || Path::new(&log).exists() {
-            return Err(failed(io::ErrorKind::AlreadyExists.into()));
+            return Err(failed(io::Error::other("it exists, or its -wal file does")));
         }
         let file = tempfile::NamedTempFile::new_in(folder).map_err(failed)?;
         let mut copy = Connection::open(file.path())?;

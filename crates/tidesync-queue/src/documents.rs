@@ -161,7 +161,7 @@ impl Store {
     /// Something must be appended to its space before the commit, or the log's end moves back.
     pub fn clear_document(&mut self, space: SpaceKey, doc: DocKey) -> Result<()> {
         self.end(space)?;
-        self.count_bytes(space, 0, self.document_bytes(space, doc)?)?;
+        self.count_bytes(space, 0, self.content_bytes(space, doc)?)?;
         self.write("DELETE FROM log WHERE doc = ?", [doc])?;
         self.write("DELETE FROM snapshots WHERE doc = ?", [doc])?;
         self.write("DELETE FROM lanes WHERE doc = ?", [doc])?;
@@ -170,13 +170,15 @@ impl Store {
     }
 
     /// Removes what is known of a document's invalid changes.
-    pub fn clear_set_aside(&mut self, doc: DocKey) -> Result<()> {
+    pub fn clear_set_aside(&mut self, space: SpaceKey, doc: DocKey) -> Result<()> {
+        self.count_bytes(space, 0, self.set_aside_bytes(doc)?)?;
         self.write("DELETE FROM set_aside WHERE doc = ?", [doc])?;
         self.set_suspects(doc, &[])
     }
 
     /// Keeps changes that were taken out of a document, so that they are known if they return.
-    pub fn set_aside(&mut self, doc: DocKey, body: &[u8]) -> Result<()> {
+    pub fn set_aside(&mut self, space: SpaceKey, doc: DocKey, body: &[u8]) -> Result<()> {
+        self.count_bytes(space, Checked::size(body), 0)?;
         let sql = "INSERT INTO set_aside VALUES (?, ?)";
         self.write(sql, params![doc, Checked(body)]).map(drop)
     }

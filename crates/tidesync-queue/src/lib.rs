@@ -20,6 +20,7 @@ mod links;
 mod log;
 mod open;
 mod operations;
+mod owners;
 mod retry;
 mod snapshots;
 mod store;
@@ -39,6 +40,7 @@ pub use open::FORMAT_VERSION;
 pub use operations::{
     Digest, FinishedRow, NUMBER_BITS, NeededEdit, OperationRow, OperationState, Progress, Seq,
 };
+pub use owners::Owner;
 pub use retry::RetryPolicy;
 pub use rusqlite;
 pub use snapshots::SnapshotRow;

@@ -78,17 +78,6 @@ impl Store {
         Ok(RemoteKey(self.connection.last_insert_rowid()))
     }
 
-    /// Whose work is queued for a remote, once someone has signed in there.
-    pub fn identity(&self, remote: RemoteKey) -> Result<Option<String>> {
-        self.value("SELECT identity FROM remotes WHERE key = ?", [remote])
-    }
-
-    /// Records who has signed in at a remote.
-    pub fn set_identity(&mut self, remote: RemoteKey, identity: &str) -> Result<()> {
-        let sql = "UPDATE remotes SET identity = ? WHERE key = ?";
-        self.write(sql, params![identity, remote]).map(drop)
-    }
-
     /// Forgets a remote and all progress with it. The documents stay.
     pub fn remove_remote(&mut self, remote: RemoteKey) -> Result<()> {
         for table in ["links", "lanes", "wants", "dead_letters"] {

@@ -74,12 +74,9 @@ impl Store {
             connection.pragma_update(None, "page_size", 2048)?;
             connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
         }
-        // A flush takes half as long where the log is written over as where it grows, so the log
-        // starts again sooner than SQLite would have it.
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 8388608;
-             PRAGMA secure_delete = FAST;",
+             PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST;",
         )?;
         // SQLite ignores a setting that it cannot follow.
         let journal: String = pragma(&connection, "journal_mode")?;

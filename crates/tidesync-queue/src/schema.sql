@@ -57,10 +57,17 @@ CREATE TABLE set_aside (
 CREATE INDEX set_aside_by_doc ON set_aside (doc);
 
 CREATE TABLE remotes (
-    key      INTEGER PRIMARY KEY AUTOINCREMENT,
-    name     TEXT NOT NULL UNIQUE,
-    identity TEXT  -- whose work is queued for it, once someone has signed in
+    key  INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE
 ) STRICT;
+
+-- Whose work is queued for a remote, once someone has signed in.
+CREATE TABLE owners (
+    remote    TEXT PRIMARY KEY,
+    name      TEXT,
+    subject   TEXT,
+    contested INTEGER
+) STRICT, WITHOUT ROWID;
 
 -- Progress with one remote in one space. Remote 0 stands for the peers that dial in.
 CREATE TABLE links (

@@ -4,6 +4,13 @@ use rusqlite::{Connection, OptionalExtension, Params, Row, config::DbConfig};
 
 use crate::{Mark, Result, Seq, SpaceKey, guest::Watch, operations::Memo};
 
+/// How many pages the write-ahead log holds before it starts again. A flush takes half as long
+/// where the log is written over as where it grows, so with small commits that is soon. Large ones
+/// would then pay for a checkpoint each.
+const LOG_PAGES_SMALL: u32 = 512;
+const LOG_PAGES_LARGE: u32 = 4096;
+const LARGE_COMMIT_ROWS: u64 = 128;
+
 /// One connection to a store.
 #[derive(Debug)]
 pub struct Store {
@@ -13,6 +20,9 @@ pub struct Store {
     pub(crate) ends: HashMap<SpaceKey, Mark>,
     /// How far each space's size is from its stored total.
     pub(crate) drifts: HashMap<SpaceKey, i64>,
+    /// The rows written before this transaction, and the length of the write-ahead log.
+    rows_committed: u64,
+    log_pages: u32,
     pub(crate) seq_at_open: Seq,
     pub(crate) memo: Memo,
     /// Made for the first SQL that an app runs.
@@ -31,6 +41,8 @@ impl Store {
             epoch,
             ends: HashMap::new(),
             drifts: HashMap::new(),
+            rows_committed: 0,
+            log_pages: 0,
             seq_at_open: 0,
             memo: Memo::default(),
             watch: None,
@@ -62,7 +74,21 @@ impl Store {
     /// not be found when the store is next opened, but never in part.
     pub fn commit(&mut self) -> Result<()> {
         if self.is_writing() {
+            self.size_log()?;
             self.connection.prepare_cached("COMMIT")?.execute([])?;
+        }
+        Ok(())
+    }
+
+    fn size_log(&mut self) -> Result<()> {
+        let total = self.connection.total_changes();
+        let pages = match total - std::mem::replace(&mut self.rows_committed, total) {
+            ..LARGE_COMMIT_ROWS => LOG_PAGES_SMALL,
+            _ => LOG_PAGES_LARGE,
+        };
+        if std::mem::replace(&mut self.log_pages, pages) != pages {
+            self.connection
+                .pragma_update(None, "wal_autocheckpoint", pages)?;
         }
         Ok(())
     }

@@ -28,6 +28,19 @@ impl Store {
 
     /// How much a document takes.
     pub fn document_bytes(&self, space: SpaceKey, doc: DocKey) -> Result<u64> {
+        Ok(self.content_bytes(space, doc)? + self.set_aside_bytes(doc)?)
+    }
+
+    pub(crate) fn set_aside_bytes(&self, doc: DocKey) -> Result<u64> {
+        Ok(self
+            .value(
+                "SELECT sum(length(body)) FROM set_aside WHERE doc = ?",
+                [doc],
+            )?
+            .unwrap_or(0))
+    }
+
+    pub(crate) fn content_bytes(&self, space: SpaceKey, doc: DocKey) -> Result<u64> {
         let snapshot = self.snapshot(doc)?.map_or(0, |snapshot| snapshot.size);
         Ok(snapshot + self.record_bytes(space, doc, 0, POS_MAX)?)
     }

@@ -163,7 +163,9 @@ impl RemoteState {
 
     pub(crate) fn last_error(&self) -> Option<String> {
         let denied = self.standing.as_ref().and_then(|s| s.denied.first());
-        let denied = denied.map(|space| format!("the remote does not serve the space {space}"));
+        let denied = denied.map(|space| {
+            format!("the remote does not serve the space {space}, or not to this user")
+        });
         denied.or_else(|| self.failure.clone())
     }
 

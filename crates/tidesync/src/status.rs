@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use tidesync_queue::{LaneState, OperationRow, OperationState, SpaceKey, Store, StoreError};
+use tidesync_queue::{
+    LaneState, OperationRow, OperationState, Origin, Record, SpaceKey, Store, StoreError,
+};
 
 use crate::{engine::Engine, remote::RemoteState};
 
@@ -111,6 +113,19 @@ impl Debt {
             debt.entries += backlog.entries;
             debt.edits += backlog.edits;
             for lane in store.stuck_lanes(remote, space)? {
+                // A document that was only opened here holds nothing that the remote could miss.
+                if matches!(
+                    store.records_of(space, lane.doc, lane.pos, 2)?[..],
+                    [Record {
+                        work: 1,
+                        edits: 0,
+                        origin: Origin::LOCAL,
+                        ..
+                    }]
+                ) {
+                    debt.entries = debt.entries.saturating_sub(1);
+                    continue;
+                }
                 debt.parked += u64::from(lane.state == LaneState::Parked);
                 if debt.obstacle.is_none() {
                     let doc = tidesync_sync::doc_ref(&store.document(lane.doc)?)?;

@@ -24,6 +24,8 @@ pub struct Snapshot {
     pub heads: Vec<Hash>,
     /// The changes in it.
     pub clock: Clock,
+    /// How many operations it holds.
+    pub ops: u64,
 }
 
 impl Snapshot {
@@ -60,11 +62,12 @@ impl Snapshot {
             }
         }
         within(clock.changes(), ITEMS_MAX, "changes")?;
+        let mut ops = 0;
         for (spec, length) in op_layout {
             let column = expand(spec, reader.take(length)?, budget)?;
-            count_ops([(spec & !DEFLATED, &*column)], ITEMS_MAX)?;
+            ops = count_ops([(spec & !DEFLATED, &*column)], ITEMS_MAX)?.max(ops);
         }
-        Ok(Self { heads, clock })
+        Ok(Self { heads, clock, ops })
     }
 }
 

@@ -238,6 +238,18 @@ impl Ledger {
         if !source.may(Level::Write, doc) {
             return Ok(Outcome::Refused(NOT_ALLOWED.into()));
         }
+        // Its changes meet the quota later, but loading it takes memory before that.
+        let work = snapshot.ops + snapshot.clock.changes();
+        if let Some(limit) = source
+            .terms
+            .quota
+            .map(|quota| quota.document_ops_max)
+            .filter(|limit| work > *limit)
+        {
+            return Ok(Outcome::Refused(format!(
+                "the document has {work} operations and changes, and the receiver's limit is {limit}"
+            )));
+        }
         let created = genesis_of(doc, entry.life.generation());
         let is_blank = created.clock().covers(&have) && snapshot.clock.covers(&have);
         let has_bans = self.index(doc)?.is_some_and(|i| !i.banned.is_empty());

@@ -97,6 +97,7 @@ impl Index {
             index.add_summary(&Summary::decode(store.snapshot_summary(key))?);
         }
         for packed in store.set_aside_of(key)? {
+            index.bytes_at_most += packed.len() as u64;
             let batch = Batch::unpack(&packed, &mut Budget::unlimited());
             let batch = batch.map_err(|_| StoreError::Damaged)?;
             (index.banned).extend(batch.headers().map(|header| fingerprint(header.hash)));

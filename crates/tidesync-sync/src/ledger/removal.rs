@@ -5,7 +5,8 @@
 
 use tidesync_doc::{Batch, DocRef, Hash, genesis_of};
 use tidesync_queue::{
-    DocKey, Letter, Life, Origin, Pos, Record, RemoteKey, Result, SpaceKey, StoreError, Want,
+    DocKey, LaneState, Letter, Life, Origin, Pos, Record, RemoteKey, Result, SpaceKey, StoreError,
+    Want,
 };
 
 use super::{Ledger, Stored, Summary, stored::locate};
@@ -192,7 +193,7 @@ impl Ledger {
         is_forgotten: bool,
     ) -> Result<()> {
         self.store.clear_document(space, key)?;
-        self.store.clear_set_aside(key)?;
+        self.store.clear_set_aside(space, key)?;
         self.store.set_life(key, life, is_forgotten)?;
         self.upkeep.cancel(doc, key, self.now);
         self.indexes.forget(doc);
@@ -222,12 +223,28 @@ impl Ledger {
         };
         if life.is_deleted() {
             return Ok(Err(NotRemoved::Deleted));
-        } else if self.delivered_to_all(space, key)? < last.pos {
+        } else if self.is_owed(space, &last)? {
             return Ok(Err(NotRemoved::Owed));
         }
         self.sought.pop(doc);
         self.store.remove_wants(space, &doc.id().0)?;
         self.hollow(doc, (space, key), life, last.pos).map(Ok)
+    }
+
+    /// Whether someone waits for a document, given its last record. A remote that has refused it
+    /// does not, unless it lacks edits that were made here.
+    fn is_owed(&self, space: SpaceKey, last: &Record) -> Result<bool> {
+        let remotes = self.store.remotes_of(space)?;
+        let mut is_owed = remotes.is_empty() && self.delivered_to_all(space, last.doc)? < last.pos;
+        for remote in remotes {
+            is_owed |= match self.store.lane(remote, last.doc)?.map(|lane| lane.state) {
+                Some(LaneState::Parked) => {
+                    self.store.delivered_edits(remote, space, last.doc)? < last.edits_through
+                }
+                _ => self.store.delivered_pos(remote, space, last.doc)? < last.pos,
+            };
+        }
+        Ok(is_owed)
     }
 
     /// Leaves a forgotten document's blank record where no one is owed it.

@@ -177,6 +177,9 @@ impl Listener {
         if pulled.pos > mark.pos {
             return Err(out_of_order("a cursor is ahead of its mark"));
         }
+        if self.channels.iter().flatten().any(|open| open.name == name) {
+            return Err(out_of_order("the space is subscribed already"));
+        }
         let channel = self.channels.len() as Channel;
         if !self.source.terms.serves(&name) {
             self.channels.push(None);

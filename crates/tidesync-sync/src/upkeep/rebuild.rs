@@ -75,7 +75,7 @@ impl Ledger {
 
         let mut suspects = self.suspects(key)?;
         for batch in &rebuilt.removed {
-            self.store.set_aside(key, &batch.pack())?;
+            self.store.set_aside(space, key, &batch.pack())?;
             let invalid = batch.headers().filter(|c| rebuilt.invalid.contains(c.hash));
             suspects.extend(invalid.map(|change| Suspect {
                 hash: *change.hash,

@@ -35,7 +35,8 @@ use crate::{
     remote::RemoteState,
 };
 
-/// Under a steady flood of commands, a turn ends after this long.
+/// A turn ends after this long, whatever is waiting. If it does, a flood is on and the next may
+/// take as long as one that lingers, so that fewer flushes get through it sooner.
 const TURN_TIME_MAX: Duration = Duration::from_millis(2);
 
 const LINGER_TIME: Duration = Duration::from_millis(8);
@@ -180,7 +181,7 @@ impl Engine {
     }
 
     fn run(mut self, inbox: mpsc::Receiver<Command>) {
-        let mut was_unhurried = false;
+        let (mut was_unhurried, mut time_max) = (false, TURN_TIME_MAX);
         let stopped = loop {
             let waiting = inbox.try_recv().ok();
             let is_flooded = was_unhurried && waiting.is_some();
@@ -189,7 +190,13 @@ impl Engine {
                 None => inbox.recv().ok(),
             });
             (self.eventful, self.is_hurried) = (first.is_none(), first.is_none());
-            let stop = self.gather(first, &inbox, is_flooded);
+            let began = Instant::now();
+            let stop = self.gather(first, &inbox, (is_flooded, time_max));
+            time_max = if began.elapsed() < TURN_TIME_MAX {
+                TURN_TIME_MAX
+            } else {
+                LINGER_TIME
+            };
             was_unhurried = !self.is_hurried && !self.edits.is_empty();
             self.end_turn();
             if let Some(stopped) = stop {
@@ -208,7 +215,7 @@ impl Engine {
         &mut self,
         mut next: Option<Command>,
         inbox: &mpsc::Receiver<Command>,
-        is_flooded: bool,
+        (is_flooded, time_max): (bool, Duration),
     ) -> Option<Stopped> {
         self.clock.catch_up();
         self.node.begin(self.now());
@@ -218,16 +225,13 @@ impl Engine {
             if let Some(stopped) = next.and_then(|command| self.obey(command)) {
                 return Some(stopped);
             }
-            let limit = if is_flooded && !self.is_hurried {
-                LINGER_TIME
-            } else {
-                TURN_TIME_MAX
-            };
+            let lingers = is_flooded && !self.is_hurried;
+            let limit = if lingers { LINGER_TIME } else { time_max };
             let left = limit.checked_sub(self.now() - began)?;
             next = inbox.try_recv().ok();
             match next {
                 Some(_) => {}
-                None if limit == LINGER_TIME => std::thread::park_timeout(left),
+                None if lingers => std::thread::park_timeout(left),
                 None => return None,
             }
         }

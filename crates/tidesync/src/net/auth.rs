@@ -102,6 +102,7 @@ impl Auth {
         context: &Context,
         token: Option<&str>,
         granted: &Access,
+        mut check_now: bool,
     ) -> String {
         let Self::Check(_) = self else {
             return std::future::pending().await;
@@ -113,7 +114,9 @@ impl Auth {
                 .map(|r| (r.subject().to_owned(), r.grants()))
         };
         loop {
-            sleep(RECHECK_INTERVAL.mul_f64(0.5 + fastrand::f64())).await;
+            if !std::mem::take(&mut check_now) {
+                sleep(RECHECK_INTERVAL.mul_f64(0.5 + fastrand::f64())).await;
+            }
             match Box::pin(self.admit(context, token)).await {
                 Ok(access) if grants(&access) != grants(granted) => {
                     return "the rights have changed: connect again".into();

@@ -42,6 +42,16 @@ pub(super) struct Credentials {
     pub(super) trust: super::tls::Trust,
 }
 
+impl Credentials {
+    fn is_given(&self) -> bool {
+        #[cfg(feature = "tls")]
+        if self.trust.roots.is_some() {
+            return true;
+        }
+        self.token.is_some()
+    }
+}
+
 /// Whose work goes to a remote.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Identity {
@@ -168,8 +178,10 @@ impl Dial {
     pub(crate) fn check(self) -> Result<Target> {
         let way = match self.place {
             Place::Url(url) => Way::to(url.trim(), self.credentials)?,
-            Place::Executor(_) if self.credentials.token.is_some() => {
-                return Err(Error::Address("an executor sees to its own tokens".into()));
+            Place::Executor(_) if self.credentials.is_given() => {
+                return Err(Error::Address(
+                    "an executor sees to its own tokens and certificates".into(),
+                ));
             }
             Place::Executor(executor) => Way::Executor(executor),
         };

@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{
     Context, Controls, Ending, Outbound, Task,
-    dial::{Target, Way},
+    dial::{Identity, Target, Way},
     endpoint::{Endpoint, Opened},
     socket::{self, Attached, Manner},
 };
@@ -27,10 +27,16 @@ pub(super) fn spawn(
     controls: watch::Receiver<Controls>,
 ) -> Task {
     let (name, spaces) = (target.name.clone(), target.spaces.clone());
+    let identity = target.identity.clone();
     context.engine.tell(move |engine| {
         forget(engine, &name);
-        // If this write fails, each connection makes it again.
+        // If these writes fail, each connection makes them again.
         let _ = engine.node.add_remote(&name, &spaces);
+        if identity.name.is_some() {
+            let _ = engine
+                .node
+                .sign_in(&name, (identity.name, None), identity.adopts_queue);
+        }
         let state = RemoteState {
             task,
             spaces,
@@ -78,8 +84,6 @@ impl Dialler {
         let is_paused = |c: &Controls| c.paused || c.paused_remotes.contains(name);
         let is_held = |c: &Controls| is_paused(c) || c.offline;
         let mut failures = 0;
-        // Work that is queued from now on is the new identity's, even while offline.
-        let _ = self.sign_in(self.target.identity.name.clone()).await;
         loop {
             let (paused, held, nudges) = {
                 let controls = controls.borrow_and_update();
@@ -163,7 +167,7 @@ impl Dialler {
 
     /// One connection from start to end.
     async fn connection(&self) -> Ending {
-        if let Err(ending) = self.sign_in(self.target.identity.name.clone()).await {
+        if let Err(ending) = self.sign_in(None).await {
             return ending;
         }
         match &self.target.way {
@@ -181,21 +185,21 @@ impl Dialler {
     }
 
     /// Records who has signed in, unless another's work is queued.
-    async fn sign_in(&self, identity: Option<String>) -> Result<(), Ending> {
-        let Some(identity) = identity else {
+    async fn sign_in(&self, subject: Option<String>) -> Result<(), Ending> {
+        let (remote, Identity { name, adopts_queue }) =
+            (self.target.name.clone(), self.target.identity.clone());
+        if name.is_none() && subject.is_none() {
             return Ok(());
-        };
-        let (remote, adopts) = (self.target.name.clone(), self.target.identity.adopts_queue);
-        let owner = self
+        }
+        let signed_in = self
             .context
             .engine
-            .write(move |node| Ok(node.sign_in(&remote, &identity, adopts)?));
-        match owner.await.map_err(|error| error.to_string())? {
-            None => Ok(()),
-            Some(owner) => Err(Ending::sign_in(format_args!(
-                "what is queued was made by {owner:?}: sign in as them, or use the adopt-queue option"
-            ))),
-        }
+            .write(move |node| Ok(node.sign_in(&remote, (name, subject), adopts_queue)?));
+        (signed_in.await.map_err(|error| error.to_string())?).map_err(|cause| {
+            Ending::sign_in(format_args!(
+                "{cause}: only the adopt-queue option sends it as this one"
+            ))
+        })
     }
 
     async fn over_socket(&self, endpoint: &Endpoint) -> Result<Ending, Ending> {
@@ -204,8 +208,7 @@ impl Dialler {
             peer,
             subject,
         } = endpoint.open(&self.context.config).await?;
-        self.sign_in(subject.filter(|_| self.target.identity.name.is_none()))
-            .await?;
+        self.sign_in(subject).await?;
         let manner = Manner {
             is_stock: matches!(peer, Protocol::Stock(_)),
             messages_per_second: 0,

@@ -1,6 +1,6 @@
 //! A peer that has dialled in, from its WebSocket's start to its end.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::SeqCst};
 
 use futures::SinkExt;
 use hyper::upgrade::OnUpgrade;
@@ -45,6 +45,7 @@ pub(super) async fn serve(door: Arc<Door>, mut knock: Knock) {
     };
     let stream = socket::transport(TokioIo::new(stream));
     let mut socket = Socket::from_raw_socket(stream, Role::Server, Some(socket::config())).await;
+    let rechecks = context.rechecks.load(SeqCst);
     // Boxed, so that an idle connection does not keep the room that these steps need.
     let greeted = Box::pin(timeout(
         context.config.handshake_timeout,
@@ -81,9 +82,11 @@ pub(super) async fn serve(door: Arc<Door>, mut knock: Knock) {
                 is_stock: !is_replica,
                 messages_per_second: door.messages_per_second,
             };
+            // A change of rights may have come between the check and the session.
+            let is_doubtful = context.rechecks.load(SeqCst) != rechecks;
             let reason = tokio::select! {
                 reason = socket::run(context, conn, &mut socket, manner, outbound) => reason,
-                reason = door.auth.lapse(context, knock.token.as_deref(), &access) => reason,
+                reason = door.auth.lapse(context, knock.token.as_deref(), &access, is_doubtful) => reason,
                 _ = closing.wait_for(|is_closing| *is_closing) => "shutting down".into(),
             };
             tracing::info!(conn = conn.0, subject, reason, "a peer's connection ended");

@@ -1,6 +1,11 @@
 //! Accepting peers.
 
-use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
 
 use tidesync_doc::Space;
 use tidesync_sync::{Offer, Quota, Review, Reviewer, Rights, operations::Handlers};
@@ -298,6 +303,7 @@ impl Replica {
     /// [checked](Listen::authenticate) again.
     pub async fn recheck(&self, subject: impl Into<String>) -> Result<()> {
         let subject = subject.into();
+        self.shared.network.context.rechecks.fetch_add(1, SeqCst);
         let expel = move |node: &mut tidesync_sync::Node| {
             node.expel(&subject);
             Ok(())

@@ -86,6 +86,9 @@ struct Context {
     ids: AtomicU64,
     bytes_received: AtomicU64,
     bytes_sent: AtomicU64,
+    /// How often the app has said that someone's rights have changed.
+    #[cfg(feature = "listen")]
+    rechecks: AtomicU64,
 }
 
 impl Context {
@@ -165,6 +168,8 @@ impl Network {
                 ids: AtomicU64::new(0),
                 bytes_received: AtomicU64::new(0),
                 bytes_sent: AtomicU64::new(0),
+                #[cfg(feature = "listen")]
+                rechecks: AtomicU64::new(0),
             }),
             controls: watch::Sender::default(),
             dialling: Mutex::default(),

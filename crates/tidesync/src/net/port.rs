@@ -77,8 +77,12 @@ impl Port {
             #[cfg(feature = "tls")]
             if let Some(tls) = tls {
                 let limit = door.context.config.handshake_timeout;
-                if let Ok(Ok(stream)) = tokio::time::timeout(limit, tls.accept(stream)).await {
-                    speak_http(door, stream, seat).await;
+                match tokio::time::timeout(limit, tls.accept(stream))
+                    .await
+                    .unwrap_or_else(|late| Err(late.into()))
+                {
+                    Ok(stream) => speak_http(door, stream, seat).await,
+                    Err(error) => tracing::info!(%error, "a TLS handshake failed"),
                 }
                 return;
             }

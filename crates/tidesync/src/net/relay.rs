@@ -109,13 +109,15 @@ impl Door {
         if is_read && path == "/health" {
             return monitor::health(&self.context).await;
         }
-        let access = self
-            .admit(token.as_deref())
-            .await
-            .map_err(|denial| match denial {
-                Denial::SignIn(reason) => Problem(StatusCode::UNAUTHORIZED, reason),
-                Denial::Unavailable(reason) => Problem(StatusCode::SERVICE_UNAVAILABLE, reason),
-            })?;
+        let admit = || async {
+            self.admit(token.as_deref())
+                .await
+                .map_err(|denial| match denial {
+                    Denial::SignIn(reason) => Problem(StatusCode::UNAUTHORIZED, reason),
+                    Denial::Unavailable(reason) => Problem(StatusCode::SERVICE_UNAVAILABLE, reason),
+                })
+        };
+        let (access, handlers) = (admit().await?, &self.offer.handlers);
         match is_read && path == "/metrics" {
             true if access.allows(Level::Read, Scope::Everything) => {
                 monitor::metrics(&self.context, &self.counts).await
@@ -124,7 +126,11 @@ impl Door {
                 StatusCode::FORBIDDEN,
                 "metrics need the right to read every space".into(),
             )),
-            false => requests::run(&self.context, (&self.offer.handlers, access), request).await,
+            false => {
+                let operation = requests::parse(&self.context, handlers, request).await?;
+                // The token may have ended while the body arrived.
+                requests::run(&self.context, (handlers, admit().await?), operation).await
+            }
         }
     }
 

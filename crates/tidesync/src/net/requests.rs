@@ -51,12 +51,12 @@ pub(super) fn respond(status: StatusCode, media: &'static str, body: Bytes) -> R
     response
 }
 
-/// Runs the operation that a request stands for.
-pub(super) async fn run(
+/// The operation that a request stands for.
+pub(super) async fn parse(
     context: &Context,
-    (handlers, access): (&Handlers, Access),
+    handlers: &Handlers,
     http: hyper::Request<impl Body<Data = Bytes> + Unpin>,
-) -> Result<Response, Problem> {
+) -> Result<Request, Problem> {
     let (head, body) = http.into_parts();
     let mut request = address(&head, handlers)?;
     request.key = key(&head.headers)?;
@@ -69,7 +69,14 @@ pub(super) async fn run(
         true => Payload::from_json_text(body),
         false => Payload::from_bytes(body),
     };
+    Ok(request)
+}
 
+pub(super) async fn run(
+    context: &Context,
+    (handlers, access): (&Handlers, Access),
+    request: Request,
+) -> Result<Response, Problem> {
     let (conn, handlers) = (ConnId(context.next_id()), handlers.clone());
     let (answer, answered) = oneshot::channel();
     context.engine.tell(move |engine| {
@@ -113,11 +120,21 @@ fn address(head: &Parts, handlers: &Handlers) -> Result<Request, Problem> {
             return Err(Problem(StatusCode::METHOD_NOT_ALLOWED, allowed.into()));
         }
     };
+    // A token is no part of the operation, and must not reach its handler's logs.
+    let pairs = head
+        .uri
+        .query()
+        .into_iter()
+        .flat_map(|query| query.split('&'));
+    let query = Vec::from_iter(pairs.filter(|pair| !pair.starts_with("token="))).join("&");
     Ok(Request {
         id: Uuid::new_v4(),
         kind,
-        endpoint: (head.uri.query())
-            .map_or(endpoint.clone(), |query| format!("{endpoint}?{query}")),
+        endpoint: if query.is_empty() {
+            endpoint
+        } else {
+            format!("{endpoint}?{query}")
+        },
         object,
         queued_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
         ..Request::default()

@@ -163,13 +163,18 @@ impl Http {
     }
 
     async fn asked_headers(&self) -> Result<HeaderMap, Failure> {
+        let has_token = self.headers.is_some()
+            || self
+                .base
+                .query_pairs()
+                .any(|(name, _)| name.ends_with("token"));
+        if has_token && !self.is_secure() && !self.is_local() && !self.allows_cleartext {
+            return Err(Failure::sign_in(CLEARTEXT));
+        }
         let mut headers = HeaderMap::new();
         let Some(ask) = &self.headers else {
             return Ok(headers);
         };
-        if !self.is_secure() && !self.is_local() && !self.allows_cleartext {
-            return Err(Failure::sign_in(CLEARTEXT));
-        }
         for (name, value) in ask().await.map_err(Failure::sign_in)? {
             let bad = || Failure::sign_in(format_args!("the header {name:?} is not valid"));
             let mut value = HeaderValue::try_from(value).map_err(|_| bad())?;

@@ -18,8 +18,13 @@ fn provider() -> Arc<CryptoProvider> {
     (CryptoProvider::get_default().cloned()).unwrap_or_else(|| aws_lc_rs::default_provider().into())
 }
 
+/// A byte-order mark would hide the section that follows it.
+fn unmarked(pem: &[u8]) -> Vec<u8> {
+    String::from_utf8_lossy(pem).replace('\u{feff}', "").into()
+}
+
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&unmarked(pem)).collect();
     (found.ok().filter(|found| !found.is_empty()))
         .ok_or_else(|| Error::Tls("the PEM data holds no sound certificate".into()))
 }
@@ -31,7 +36,7 @@ fn failed(error: rustls::Error) -> Error {
 /// Whom a client trusts: the system's roots, unless it is given others.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Trust {
-    roots: Option<Arc<RootCertStore>>,
+    pub(super) roots: Option<Arc<RootCertStore>>,
     config: Arc<OnceCell<Arc<ClientConfig>>>,
 }
 
@@ -81,14 +86,26 @@ impl Trust {
         let connected = TlsConnector::from(self.config().await?)
             .connect(name, stream)
             .await;
-        connected.map_err(|error| Error::Tls(error.to_string()))
+        connected.map_err(|error| {
+            let cause = error.to_string();
+            let hints = [
+                ("UnknownIssuer", "; give its issuer with the ca option"),
+                (
+                    "CaUsedAsEndEntity",
+                    "; a self-signed one needs basicConstraints=CA:FALSE",
+                ),
+            ];
+            let hint = hints.into_iter().find(|(word, _)| cause.contains(word));
+            Error::Tls(cause + hint.unwrap_or_default().1)
+        })
     }
 }
 
 #[cfg(feature = "listen")]
 pub(super) fn acceptor(chain: &[u8], key: &[u8]) -> Result<tokio_rustls::TlsAcceptor> {
-    let key = rustls::pki_types::PrivateKeyDer::from_pem_slice(key);
-    let key = key.map_err(|_| Error::Tls("the PEM data holds no sound private key".into()))?;
+    let key = rustls::pki_types::PrivateKeyDer::from_pem_slice(&unmarked(key));
+    let key =
+        key.map_err(|_| Error::Tls("the PEM data holds no unencrypted private key".into()))?;
     let builder = rustls::ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions();
     let config = builder
