@@ -44,8 +44,8 @@ async fn main() -> Result<()> {
         [Uuid::new_v4().into_bytes(), Uuid::new_v4().into_bytes()].concat(),
     );
     let (signing, verifying) = (
-        EncodingKey::from_secret(&secret),
-        DecodingKey::from_secret(&secret),
+        EncodingKey::from_secret(&secret)?,
+        DecodingKey::from_secret(&secret)?,
     );
 
     let server = Replica::open(folder.path().join("relay.db")).await?;

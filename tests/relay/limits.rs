@@ -240,3 +240,34 @@ async fn a_flood_is_read_at_the_rate_and_holds_no_one_else_up() {
     let a = folder.synced("a", &url).await;
     soon(push(&a, "x", 0..5).await.delivered()).await.unwrap();
 }
+
+#[tokio::test]
+async fn pings_keep_neither_an_unfinished_frame_nor_a_peer_that_does_not_read() {
+    let folder = Folder::new();
+    let relay = folder
+        .open_with(
+            "relay",
+            Config {
+                heartbeat_timeout: Duration::from_secs(1),
+                ..quick()
+            },
+        )
+        .await;
+    let url = relay.listen(any_port()).await.unwrap().url();
+    let ping_until_cut_off = async |mut peer: RawPeer| {
+        eventually(async || {
+            peer.socket
+                .send(Ws::Ping(Default::default()))
+                .await
+                .is_err()
+        })
+        .await;
+    };
+    let mut peer = RawPeer::subscribed(&url).await;
+    peer.socket.send(Ws::binary(vec![1; 100])).await.unwrap();
+    ping_until_cut_off(peer).await;
+
+    let (doc, bytes) = (relay.doc("x").await.unwrap(), random_bytes(1, 20 << 20));
+    doc.edit(|d| d.put("/blob", bytes)).await.unwrap();
+    ping_until_cut_off(RawPeer::subscribed(&url).await).await;
+}

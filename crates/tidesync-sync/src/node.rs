@@ -233,7 +233,7 @@ impl Node {
     pub fn accept(&mut self, conn: ConnId, listen: Listen, peer: Hello) {
         let origin = Origin::connection(self.ledger.random.u64(..));
         let access = listen.access.clone();
-        let session = Session::Listener(Listener::new(conn, origin, listen, peer));
+        let session = Session::Listener(Box::new(Listener::new(conn, origin, listen, peer)));
         self.connections.add(conn, session, FrameWriter::default());
         self.admit_pass(conn, access);
     }

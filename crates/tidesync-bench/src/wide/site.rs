@@ -26,7 +26,8 @@ pub(crate) struct Site {
 /// Builds `tidesync` with this binary's profile.
 pub(crate) fn build_binary() -> Result<PathBuf> {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--package", "tidesync-cli"]);
+    cargo.args(["build", "--quiet", "--workspace", "--bin", "tidesync"]);
+    cargo.args(cfg!(feature = "peers").then_some("--features=tidesync-bench/peers"));
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     ensure!(
         cargo

@@ -26,7 +26,7 @@ const SCAN_RECORDS: u32 = 512;
 #[derive(Debug)]
 pub(crate) enum Session {
     Dialler(Box<Dialler>),
-    Listener(Listener),
+    Listener(Box<Listener>),
     Stock(Box<Stock>),
 }
 

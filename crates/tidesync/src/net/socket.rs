@@ -1,6 +1,7 @@
 //! One WebSocket, in either role.
 
 use std::{
+    io::ErrorKind,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -22,6 +23,7 @@ use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
         self, Message,
+        error::ProtocolError,
         protocol::{
             CloseFrame, WebSocketConfig,
             frame::{
@@ -39,6 +41,10 @@ use crate::{blocking, engine::Command};
 const GOODBYE_TIME: Duration = Duration::from_secs(1);
 /// An ordinary frame has no more pieces than this, and is taken however many large ones are arriving.
 const FREE_PIECES: usize = 16;
+/// Within a frame, so much must arrive for each heartbeat timeout.
+const PROGRESS_BYTES: usize = 16 << 10;
+/// A peer may leave its socket full for so many heartbeat timeouts.
+const STALLS_MAX: u32 = 4;
 const CLOSE_REASON_BYTES_MAX: usize = 123;
 
 pub(super) type Socket = WebSocketStream<Cutter<Box<dyn Transport>>>;
@@ -129,6 +135,12 @@ pub(super) async fn next_message(
         }
         Some(Ok(Message::Close(_))) | None => Err("the peer closed".into()),
         Some(Ok(_)) => Err("malformed message: it is not binary".into()),
+        Some(Err(tungstenite::Error::Protocol(ProtocolError::ResetWithoutClosingHandshake))) => {
+            Err("the peer has gone".into())
+        }
+        Some(Err(tungstenite::Error::Io(error))) if error.kind() == ErrorKind::UnexpectedEof => {
+            Err("the peer has gone".into())
+        }
         Some(Err(error)) => Err(printable(&error.to_string())),
     }
 }
@@ -173,11 +185,16 @@ async fn receive(
     let limit = context.config.change_bytes_max;
     let (mut joiner, mut unfinished) = (Joiner::new(limit), Vec::new());
     let mut pace = Pace::of(manner.messages_per_second);
+    // When the unfinished frame last made progress, and its bytes since.
+    let mut progress = (Instant::now(), 0);
     loop {
         if let Some(pace) = &mut pace {
             pace.step().await;
         }
         let message = timeout(context.config.heartbeat_timeout, next_message(stream)).await;
+        if !unfinished.is_empty() && progress.0.elapsed() > context.config.heartbeat_timeout {
+            return Err("a frame stopped short".into());
+        }
         let Some(piece) = message.map_err(|_| "the peer went silent")?? else {
             continue;
         };
@@ -188,6 +205,10 @@ async fn receive(
             // Waiting for room could deadlock, since only finishing a frame makes any.
             if unfinished.len() >= FREE_PIECES && context.unfinished.is_full() {
                 return Err("too much is arriving at once: try again".into());
+            }
+            progress.1 += piece.len();
+            if unfinished.is_empty() || progress.1 >= PROGRESS_BYTES {
+                progress = (Instant::now(), 0);
             }
             unfinished.push(context.unfinished.charge(piece.len().max(1024)));
             continue;
@@ -250,6 +271,25 @@ fn fragments(message: &Bytes) -> impl Iterator<Item = Message> {
     })
 }
 
+/// Sends a message, unless the peer leaves its socket full for long, or past its session's end.
+async fn put(
+    context: &Context,
+    sink: &mut (impl Sink<Message, Error = tungstenite::Error> + Unpin),
+    outbound: &UnboundedReceiver<Outbound>,
+    message: Message,
+) -> Result<(), String> {
+    let (mut sent, mut waited) = (sink.send(message), Duration::ZERO);
+    loop {
+        if let Ok(sent) = timeout(GOODBYE_TIME, &mut sent).await {
+            return sent.map_err(|error| error.to_string());
+        }
+        waited += GOODBYE_TIME;
+        if outbound.is_closed() || waited / STALLS_MAX >= context.config.heartbeat_timeout {
+            return Err("the peer does not read".into());
+        }
+    }
+}
+
 async fn send(
     context: &Context,
     conn: ConnId,
@@ -258,7 +298,6 @@ async fn send(
     mut outbound: UnboundedReceiver<Outbound>,
 ) -> Result<std::convert::Infallible, String> {
     let ping_interval = context.config.heartbeat_timeout / 3;
-    let failed = |error: tungstenite::Error| error.to_string();
     let mut splitter = Splitter::default();
     // This side pings on its own clock, busy or not, since the peer's timeout may be longer.
     let mut ping = std::pin::pin!(tokio::time::sleep(ping_interval));
@@ -266,7 +305,7 @@ async fn send(
         let next = tokio::select! {
             next = outbound.recv() => next,
             () = &mut ping => {
-                sink.send(Message::Ping(Bytes::new())).await.map_err(failed)?;
+                put(context, sink, &outbound, Message::Ping(Bytes::new())).await?;
                 ping.set(tokio::time::sleep(ping_interval));
                 continue;
             }
@@ -277,18 +316,16 @@ async fn send(
                 for (index, fragment) in fragments(&message).enumerate() {
                     // A stock peer never pings, so pongs are its only sign of life while it reads.
                     if index > 0 {
-                        sink.send(Message::Ping(Bytes::new()))
-                            .await
-                            .map_err(failed)?;
+                        put(context, sink, &outbound, Message::Ping(Bytes::new())).await?;
                     }
-                    sink.send(fragment).await.map_err(failed)?;
+                    put(context, sink, &outbound, fragment).await?;
                 }
                 context.flushed(conn, flush_token);
             }
             Some(Outbound::Frame(frame, flush_token)) => {
                 for piece in splitter.split(&frame) {
                     context.bytes_sent.fetch_add(piece.len() as u64, Relaxed);
-                    sink.send(Message::binary(piece)).await.map_err(failed)?;
+                    put(context, sink, &outbound, Message::binary(piece)).await?;
                 }
                 context.flushed(conn, flush_token);
             }
