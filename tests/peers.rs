@@ -47,7 +47,9 @@ async fn a_chain_passes_changes_on_both_ways_and_only_within_its_spaces() {
     let denied = soon(remote.synced()).await.unwrap_err();
     assert_eq!(
         denied,
-        Error::NeedsAttention("the remote does not serve the space default".into())
+        Error::NeedsAttention(
+            "the remote does not serve the space default, or not to this user".into()
+        )
     );
 
     assert_converged(&[&a, &c], "team/plan").await;
