@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use lru::LruCache;
-pub(crate) use notice::{Hearer, NAME_BYTES_MAX, Outgoing, Speaker};
+pub(crate) use notice::{Hearer, Outgoing, Speaker};
 pub use notice::{Notice, SIGNAL_BYTES_MAX, Signal};
 use tidesync_doc::DocRef;
 

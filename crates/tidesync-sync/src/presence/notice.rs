@@ -8,7 +8,7 @@ use crate::ConnId;
 
 /// The largest state or message.
 pub const SIGNAL_BYTES_MAX: usize = 16 << 10;
-pub(crate) const NAME_BYTES_MAX: usize = 255;
+const NAME_BYTES_MAX: usize = 255;
 
 /// What one turn may have for guests. Heartbeats make up for the rest.
 const OUT_BYTES_MAX: usize = 64 << 20;
