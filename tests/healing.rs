@@ -1,5 +1,7 @@
 //! Stores that are restored, cloned or wiped heal with no help from the app.
 
+use std::time::Duration;
+
 use crate::support::{
     proxy::{Proxy, Way},
     *,
@@ -120,4 +122,48 @@ async fn a_restored_relay_gets_only_what_it_lost_and_gives_what_is_new() {
             .count(),
         2
     );
+}
+
+#[tokio::test]
+async fn a_reader_that_was_sent_a_commit_which_then_failed_misses_nothing() {
+    let (folder, mut config) = (Folder::new(), quick());
+    (config.reconnect.base, config.reconnect.cap) = (Duration::MAX, Duration::MAX);
+    let ((_relay, url), reader) = (
+        folder.relay("relay").await,
+        folder.open_with("reader", config).await,
+    );
+    let (a, b) = (
+        folder.synced("a", &url).await,
+        folder.synced("b", &url).await,
+    );
+    soon(push(&a, "x", [1]).await.delivered()).await.unwrap();
+    soon(push(&b, "y", [1]).await.delivered()).await.unwrap();
+    close(b).await;
+    let remote = reader.connect(&url).unwrap();
+    soon(remote.synced()).await.unwrap();
+    // Its turn ends after whatever else the reader has sent.
+    soon(push(&reader, "z", [1]).await.delivered())
+        .await
+        .unwrap();
+
+    let fail_at_commit = "CREATE TABLE parents (id PRIMARY KEY);
+        CREATE TABLE orphans (id REFERENCES parents DEFERRABLE INITIALLY DEFERRED);
+        CREATE TRIGGER fail AFTER INSERT ON log BEGIN INSERT INTO orphans VALUES (1); END";
+    folder.sql("relay").execute_batch(fail_at_commit).unwrap();
+    push(&a, "x", [2]).await;
+    status_where(&reader, |status| status.last_error.is_some()).await;
+    assert_eq!(items(&reader, "x").await, [1, 2]);
+    close(a).await;
+    folder
+        .sql("relay")
+        .execute_batch("DROP TRIGGER fail")
+        .unwrap();
+
+    // Another edit takes the position that the reader was told of.
+    let b = folder.open("b").await;
+    b.connect(&url).unwrap();
+    soon(push(&b, "y", [2]).await.delivered()).await.unwrap();
+    reader.network_restored();
+    soon(remote.synced()).await.unwrap();
+    assert_eq!(items(&reader, "y").await, [1, 2]);
 }

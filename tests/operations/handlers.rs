@@ -213,9 +213,10 @@ async fn an_async_handler_whose_result_cannot_be_stored_waits_for_its_sender() {
     let shop = Shop::open_with(&folder, quick(), handlers).await;
     let no_room = "CREATE TRIGGER full BEFORE INSERT ON stored_replies BEGIN SELECT RAISE(ROLLBACK, 'no room'); END";
     folder.sql("shop").execute_batch(no_room).unwrap();
-    let a = folder.open("a").await;
+    let a = folder.synced("a", &shop.url).await;
+    // After this the connection is quiet, so nothing else can end it.
+    soon(push(&a, "x", [1]).await.delivered()).await.unwrap();
     send(&a, Operation::create("mail")).await;
-    a.connect(&shop.url).unwrap();
     soon(ran.recv()).await;
     status_where(&a, |s| {
         s.last_error
