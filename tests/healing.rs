@@ -166,4 +166,6 @@ async fn a_reader_that_was_sent_a_commit_which_then_failed_misses_nothing() {
     reader.network_restored();
     soon(remote.synced()).await.unwrap();
     assert_eq!(items(&reader, "y").await, [1, 2]);
+    // The reader may have been cut off before it stored the mark, which must be void in any case.
+    assert_eq!(folder.count("relay", "SELECT count(*) FROM epochs"), 2);
 }
