@@ -18,6 +18,7 @@ use tokio::{
 
 use crate::{
     args::Edit,
+    remote::needs_sign_in,
     stop,
     sync::{NEEDS_ATTENTION, RETRY_LATER},
     terminal,
@@ -157,12 +158,13 @@ async fn explain_waiting(replica: &Replica, bar: &ProgressBar) {
         bar.set_message(format!("and {} to deliver", status.pending));
         if let Some(error) = status
             .last_error
+            .clone()
             .filter(|error| told.as_ref() != Some(error))
         {
             bar.suspend(|| terminal::note(format_args!("waiting to deliver: {error}")));
             told = Some(error);
         }
-        if status.remotes.iter().any(|remote| remote.needs_sign_in) {
+        if needs_sign_in(&status) {
             return;
         }
     }

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
-use tidesync::{Dial, Space};
+use tidesync::{Dial, Space, Status};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Remote")]
@@ -49,6 +49,11 @@ impl Options {
         dial.validate()?;
         Ok(dial)
     }
+}
+
+/// A command cannot get another token, so it ends once this holds.
+pub(crate) fn needs_sign_in(status: &Status) -> bool {
+    status.remotes.iter().any(|remote| remote.needs_sign_in)
 }
 
 pub(crate) fn read(path: &std::path::Path) -> Result<Vec<u8>> {

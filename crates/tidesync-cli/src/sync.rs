@@ -5,7 +5,7 @@ use futures::StreamExt;
 use indicatif::ProgressBar;
 use tidesync::{Confirmation, Replica, Space, SyncLimits, SyncOutcome};
 
-use crate::{args::Sync, stop, terminal};
+use crate::{args::Sync, remote::needs_sign_in, stop, terminal};
 
 /// `EX_TEMPFAIL`, which schedulers know as "try again".
 pub(crate) const RETRY_LATER: u8 = 75;
@@ -145,10 +145,10 @@ pub(crate) async fn tell_errors(replica: &Replica) -> ExitCode {
     let (mut statuses, mut told) = (replica.watch_status(), None);
     while let Some(status) = statuses.next().await {
         if status.last_error != told {
-            told = status.last_error;
+            told.clone_from(&status.last_error);
             terminal::note(told.as_deref().unwrap_or("connected again"));
         }
-        if status.remotes.iter().any(|remote| remote.needs_sign_in) {
+        if needs_sign_in(&status) {
             break;
         }
     }

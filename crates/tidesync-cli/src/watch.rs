@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures::{FutureExt, StreamExt};
 use tidesync::{Doc, DocRef, Error, Replica};
 
-use crate::{args::Watch, stop, terminal};
+use crate::{args::Watch, remote::needs_sign_in, stop, terminal};
 
 /// How long a command waits to hear whether a remote has a document that is not here.
 const FIND_TIME: Duration = Duration::from_secs(2);
@@ -50,13 +50,7 @@ async fn print_values(replica: &Replica, args: &Watch) -> Result<()> {
     let doc = match find_briefly(replica, &args.doc).await? {
         Some(doc) => doc,
         None => {
-            if !replica
-                .status()
-                .await?
-                .remotes
-                .iter()
-                .any(|remote| remote.needs_sign_in)
-            {
+            if !needs_sign_in(&replica.status().await?) {
                 print("null".into())?;
             }
             // The status counts documents, so it changes when this one arrives.

@@ -52,10 +52,13 @@ impl Store {
 
     /// Opens or creates a store beside any writer, to change only its tokens.
     pub fn open_beside(path: &Path) -> Result<Self> {
-        if let Err(StoreError::Missing(_) | StoreError::Empty(_)) = Self::open_to_read(path) {
-            Self::open(path, 0)?;
-        }
-        let mut store = Self::open_to_read(path)?;
+        let mut store = match Self::open_to_read(path) {
+            Err(StoreError::Missing(_) | StoreError::Empty(_)) => {
+                Self::open(path, 0)?;
+                Self::open_to_read(path)?
+            }
+            other => other?,
+        };
         let settings = "PRAGMA query_only = OFF; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
         store.connection.execute_batch(settings)?;
         // A busy writer lets go only for moments, which SQLite's own growing waits would miss.

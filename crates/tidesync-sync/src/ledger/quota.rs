@@ -40,12 +40,9 @@ impl Ledger {
         batch: &Batch,
         bytes: u64,
     ) -> Result<Option<String>> {
-        let found = self
-            .index(doc)?
-            .map(|index| (index.space, index.key, index.bytes_at_most));
-        let work = self
-            .index(doc)?
-            .map_or(0, |index| index.base_work + index.tail_work);
+        let index = self.index(doc)?.map(|index| &*index);
+        let found = index.map(|index| (index.space, index.key, index.bytes_at_most));
+        let work = index.map_or(0, |index| index.base_work + index.tail_work);
         let (bytes, mut doc_bytes) = (bytes + RECORD_OVERHEAD, 0);
         // Compaction frees room behind the index's back, so a refusal rests on a fresh count.
         if let Some((space, key, at_most)) = found

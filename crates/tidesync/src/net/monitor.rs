@@ -75,11 +75,7 @@ pub(super) async fn metrics(context: &Context, counts: &Counts) -> Result<Respon
             ),
         ]))
     };
-    let of_engine = context
-        .engine
-        .wait(move |engine| of_engine(engine))
-        .await
-        .map_err(unavailable)?;
+    let of_engine = context.engine.wait(of_engine).await.map_err(unavailable)?;
     let count = |counter: &AtomicU64| counter.load(Relaxed) as f64;
     let of_port = [
         (
