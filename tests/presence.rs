@@ -5,13 +5,13 @@ use tidesync::{Dial, Error, Presence, Replica};
 
 use crate::support::*;
 
-async fn join(replica: &Replica, doc: &str, name: &str) -> Presence {
+pub(crate) async fn join(replica: &Replica, doc: &str, name: &str) -> Presence {
     let presence = replica.doc(doc).await.unwrap().presence();
     presence.set(name).unwrap();
     presence
 }
 
-async fn sees(presence: &Presence, names: &[&str]) {
+pub(crate) async fn sees(presence: &Presence, names: &[&str]) {
     let is_right = presence.watch::<String>().any(|peers| {
         let mut seen = Vec::from_iter(peers.into_values());
         seen.sort();

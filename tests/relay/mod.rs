@@ -50,7 +50,7 @@ fn writer(subject: &str) -> Rights {
 }
 
 /// The status and body of a plain HTTP request, such as `GET /health`, with more header lines.
-async fn http(url: &str, request: &str, headers: &str) -> (u16, String) {
+pub(crate) async fn http(url: &str, request: &str, headers: &str) -> (u16, String) {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     let mut stream = tokio::net::TcpStream::connect(url.trim_start_matches("ws://"))
         .await

@@ -1,6 +1,9 @@
 //! Runs the `tidesync` binary.
 
-use std::process::{Output, Stdio};
+use std::{
+    ffi::OsStr,
+    process::{Output, Stdio},
+};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value as Json, json};
@@ -46,25 +49,59 @@ impl Ran {
     }
 }
 
-impl Folder {
-    fn child(&self, store: &str, args: &[&str]) -> Child {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tidesync"));
-        command.args(args).arg("--db").arg(self.db(store));
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        command.kill_on_drop(true).spawn().unwrap()
-    }
+fn child(db: impl AsRef<OsStr>, args: &[&str]) -> Child {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidesync"));
+    command.args(args).arg("--db").arg(db);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command.kill_on_drop(true).spawn().unwrap()
+}
 
+fn start(mut child: Child) -> Process {
+    let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    Process { child, lines }
+}
+
+async fn finish(mut child: Child, input: &[u8]) -> Ran {
+    let mut stdin = child.stdin.take().unwrap();
+    // A command may stop reading before the end.
+    let feed = async move { drop(stdin.write_all(input).await) };
+    let (_, output) = soon(async { tokio::join!(feed, child.wait_with_output()) }).await;
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = output.unwrap();
+    Ran {
+        code: status.code(),
+        out: String::from_utf8_lossy(&stdout).into(),
+        err: String::from_utf8_lossy(&stderr).into(),
+    }
+}
+
+pub(crate) async fn run_on(db: impl AsRef<OsStr>, args: &[&str]) -> Ran {
+    finish(child(db, args), b"").await
+}
+
+/// Starts a relay on a free port, and gives its URL.
+pub(crate) async fn serve_on(db: impl AsRef<OsStr>) -> (Process, String) {
+    let mut relay = start(child(db, &["serve", "--listen", "127.0.0.1:0"]));
+    let line = relay.line().await.unwrap();
+    (
+        relay,
+        line.strip_prefix("listening on ").unwrap().to_owned(),
+    )
+}
+
+impl Folder {
     pub(crate) fn start(&self, store: &str, args: &[&str]) -> Process {
-        let mut child = self.child(store, args);
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        Process { child, lines }
+        start(child(self.db(store), args))
     }
 
     pub(crate) async fn run(&self, store: &str, args: &[&str]) -> Ran {
-        self.run_with(store, args, "").await
+        run_on(self.db(store), args).await
     }
 
     pub(crate) async fn run_with(
@@ -73,31 +110,11 @@ impl Folder {
         args: &[&str],
         input: impl AsRef<[u8]>,
     ) -> Ran {
-        let mut child = self.child(store, args);
-        let mut stdin = child.stdin.take().unwrap();
-        // A command may stop reading before the end.
-        let feed = async move { drop(stdin.write_all(input.as_ref()).await) };
-        let (_, output) = soon(async { tokio::join!(feed, child.wait_with_output()) }).await;
-        let Output {
-            status,
-            stdout,
-            stderr,
-        } = output.unwrap();
-        Ran {
-            code: status.code(),
-            out: String::from_utf8_lossy(&stdout).into(),
-            err: String::from_utf8_lossy(&stderr).into(),
-        }
+        finish(child(self.db(store), args), input.as_ref()).await
     }
 
-    /// Starts a relay on a free port, and gives its URL.
     pub(crate) async fn serve(&self, store: &str) -> (Process, String) {
-        let mut relay = self.start(store, &["serve", "--listen", "127.0.0.1:0"]);
-        let line = relay.line().await.unwrap();
-        (
-            relay,
-            line.strip_prefix("listening on ").unwrap().to_owned(),
-        )
+        serve_on(self.db(store)).await
     }
 }
 

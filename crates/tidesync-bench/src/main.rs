@@ -17,6 +17,7 @@ mod report;
 mod rows;
 mod runner;
 mod scratch;
+mod shared;
 mod sizes;
 mod statistics;
 mod system;
@@ -49,6 +50,7 @@ fn main() -> Result<()> {
     let stores = || options.stores.clone().map_or_else(output_folder, Ok);
     let shrink = if options.tiny { 500 } else { 1 };
     match &options.child {
+        None if options.postgres => shared::run(&stores()?, shrink),
         None if options.wide => wide::run(&stores()?, shrink),
         None if options.model => model::run(&stores()?, shrink),
         None if options.load => allow_many_sockets().and_then(|()| load::run(&stores()?, shrink)),

@@ -45,6 +45,9 @@ pub(crate) struct Options {
     /// In place of the rows, time tidesync alone on large and unusual inputs
     #[arg(long)]
     pub wide: bool,
+    /// In place of the rows, compare relays on PostgreSQL with one on SQLite; needs pg_config
+    #[arg(long, conflicts_with_all = ["wide", "model", "load"])]
+    pub postgres: bool,
     /// In place of the rows, time typed updates and events on a long list
     #[arg(long, conflicts_with = "wide")]
     pub model: bool,

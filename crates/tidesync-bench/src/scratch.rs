@@ -12,17 +12,22 @@ use walkdir::WalkDir;
 
 const TMPFS_MAGIC: i128 = 0x0102_1994;
 
+pub(crate) fn require_disk(folder: &Path) -> Result<()> {
+    ensure!(
+        i128::from(statfs(folder)?.f_type) != TMPFS_MAGIC,
+        "{} is on tmpfs, where a flush costs nothing; choose another with --stores or TMPDIR",
+        folder.display()
+    );
+    Ok(())
+}
+
 /// A folder on a real disk, removed with all its stores when dropped.
 pub(crate) struct Scratch(TempDir);
 
 impl Scratch {
     pub(crate) fn inside(parent: &Path) -> Result<Self> {
         fs::create_dir_all(parent)?;
-        ensure!(
-            i128::from(statfs(parent)?.f_type) != TMPFS_MAGIC,
-            "{} is on tmpfs, where a flush costs nothing; choose another with --stores",
-            parent.display()
-        );
+        require_disk(parent)?;
         Ok(Self(TempDir::with_prefix_in("stores-", parent)?))
     }
 

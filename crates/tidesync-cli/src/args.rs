@@ -12,11 +12,12 @@ use crate::{export::Export, import::Import, remote, serve, token};
 #[derive(Debug, Parser)]
 #[command(name = "tidesync", version)]
 pub(crate) struct Args {
-    /// The store: a SQLite file
+    /// The store: a SQLite file, or the postgres:// URL of a database that relays share
     #[arg(
         long,
         global = true,
         env = "TIDESYNC_DB",
+        hide_env_values = true,
         default_value = "tidesync.db",
         value_name = "FILE"
     )]
@@ -142,6 +143,17 @@ pub(crate) enum Command {
     },
     /// Compact every document and shrink the file; a running relay does this by itself
     Compact,
+    /// Copy a stopped SQLite relay's data into the PostgreSQL database that --db names
+    MoveIn {
+        /// The relay's store, which is left as it is
+        file: PathBuf,
+    },
+    /// Print a script that completes this command in a shell
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Debug, clap::Args)]

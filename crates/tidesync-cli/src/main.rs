@@ -22,7 +22,7 @@ use std::{io, path::Path, process::ExitCode};
 
 use anyhow::Result;
 use args::{Args, Command, LogFormat};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tidesync::{Error, StoreError};
 
 fn main() -> ExitCode {
@@ -46,10 +46,11 @@ fn main() -> ExitCode {
     }
 }
 
-/// Adds the path to the errors that are about the file and do not name it.
+/// Adds the path to the errors that are about the file and do not name it. A URL is never
+/// shown, since it may hold a password.
 fn name_store(error: anyhow::Error, db: &Path) -> anyhow::Error {
     match error.downcast_ref() {
-        Some(Error::Store(StoreError::Foreign | StoreError::Newer(_))) => {
+        Some(Error::Store(StoreError::Foreign | StoreError::Newer(_))) if db.exists() => {
             error.context(format!("cannot open {db:?}"))
         }
         _ => error,
@@ -88,6 +89,13 @@ fn run(Args { db, command, .. }: Args) -> Result<ExitCode> {
         Command::Token(command) => token::run(&db, command),
         Command::Backup { file } => upkeep::back_up(&db, &file),
         Command::Compact => until_done(upkeep::compact(&db)),
+        Command::MoveIn { file } => upkeep::move_in(&db, &file),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "tidesync", &mut script);
+            terminal::print_all(String::from_utf8(script)?.lines())?;
+            Ok(ExitCode::SUCCESS)
+        }
     }
 }
 

@@ -161,7 +161,7 @@ pub(crate) async fn run(db: &Path, args: Args) -> Result<ExitCode> {
     listen.validate().await?;
     // Whoever made tokens and forgot the flag would be serving everything to everyone.
     anyhow::ensure!(
-        args.auth || args.no_auth || !crate::token::any_in(db)?,
+        args.auth || args.no_auth || !tokio::task::block_in_place(|| crate::token::any_in(db))?,
         "the store has tokens: demand them with --auth, or ignore them with --no-auth"
     );
     let replica = Replica::open_with(db, args.limits.config()).await?;

@@ -1,9 +1,24 @@
-//! Blobs end in a CRC-32, since SQLite does not notice damage inside a value.
+//! Blobs end in a CRC-32, since a database may not notice damage inside a value.
 
 use rusqlite::{
     ToSql,
     types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef},
 };
+
+use crate::{Result, StoreError};
+
+/// The blob that holds some bytes.
+pub fn with_checksum(bytes: &[u8]) -> Vec<u8> {
+    [bytes, &crc32fast::hash(bytes).to_le_bytes()].concat()
+}
+
+/// The bytes in a blob, unless it is damaged.
+pub fn without_checksum(blob: &[u8]) -> Result<Vec<u8>> {
+    match blob.split_last_chunk() {
+        Some((bytes, sum)) if crc32fast::hash(bytes).to_le_bytes() == *sum => Ok(bytes.to_vec()),
+        _ => Err(StoreError::Damaged),
+    }
+}
 
 pub(crate) struct Checked<T>(pub(crate) T);
 
@@ -16,19 +31,15 @@ impl Checked<&[u8]> {
 
 impl ToSql for Checked<&[u8]> {
     fn to_sql(&self, target: Assign<'_>) -> rusqlite::Result<()> {
-        let checksum = crc32fast::hash(self.0).to_le_bytes();
-        target.assign_transient_blob([self.0, &checksum].concat())
+        target.assign_transient_blob(with_checksum(self.0))
     }
 }
 
 impl FromSql for Checked<Vec<u8>> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        match value.as_bytes()?.split_last_chunk() {
-            Some((bytes, checksum)) if crc32fast::hash(bytes).to_le_bytes() == *checksum => {
-                Ok(Self(bytes.to_vec()))
-            }
-            _ => Err(FromSqlError::Other("the checksum does not match".into())),
-        }
+        without_checksum(value.as_bytes()?)
+            .map(Self)
+            .map_err(FromSqlError::other)
     }
 }
 

@@ -43,19 +43,22 @@ fn read_letter(row: &rusqlite::Row<'_>) -> rusqlite::Result<Letter> {
 impl Store {
     /// Every dead letter, oldest first.
     pub fn letters(&self) -> Result<Vec<Letter>> {
-        self.rows(select_letters!("ORDER BY rowid"), [], read_letter)
+        self.sqlite
+            .rows(select_letters!("ORDER BY rowid"), [], read_letter)
     }
 
     /// How many dead letters there are.
     pub fn count_letters(&self) -> Result<u64> {
         Ok(self
+            .sqlite
             .value("SELECT count(*) FROM dead_letters", [])?
             .unwrap_or(0))
     }
 
     /// The dead letters of an entry: one for each remote that did not take it.
     pub fn letters_under(&self, key: Uuid) -> Result<Vec<Letter>> {
-        self.rows(select_letters!("WHERE key = ?"), [key], read_letter)
+        self.sqlite
+            .rows(select_letters!("WHERE key = ?"), [key], read_letter)
     }
 
     /// Whether a dead letter is still there.
@@ -66,7 +69,9 @@ impl Store {
 
     /// A letter's data, unless that is still in the log.
     pub fn letter_data(&self, key: Uuid) -> Result<Option<Vec<u8>>> {
-        let data = self.value("SELECT data FROM dead_letters WHERE key = ?", [key])?;
+        let data = self
+            .sqlite
+            .value("SELECT data FROM dead_letters WHERE key = ?", [key])?;
         Ok(data.map(|Checked(data)| data))
     }
 
@@ -80,17 +85,19 @@ impl Store {
             letter.reason,
             data.map(Checked),
         ];
-        self.write(
-            "REPLACE INTO dead_letters VALUES (?, ?, ?, ?, ?, ?)",
-            values,
-        )
-        .map(drop)
+        self.sqlite
+            .write(
+                "REPLACE INTO dead_letters VALUES (?, ?, ?, ?, ?, ?)",
+                values,
+            )
+            .map(drop)
     }
 
     /// Removes a dead letter.
     pub fn remove_letter(&mut self, letter: &Letter) -> Result<()> {
         let sql = "DELETE FROM dead_letters WHERE key = ? AND remote IS ?";
-        self.write(sql, params![letter.key, letter.remote])
+        self.sqlite
+            .write(sql, params![letter.key, letter.remote])
             .map(drop)
     }
 }

@@ -29,7 +29,13 @@ pub enum StoreError {
     /// One document's stored bytes do not match their checksum. The rest of the store works.
     #[error("stored bytes do not match their checksum")]
     Damaged,
-    /// SQLite or the file system failed otherwise.
+    /// A shared database cannot be reached.
+    #[error("the database cannot be reached: {0}")]
+    Away(String),
+    /// A replica on a shared database was asked for what only one on SQLite does.
+    #[error("a replica on a shared database cannot {0}")]
+    Shared(&'static str),
+    /// The database or the file system failed otherwise.
     #[error("storage failed: {0}")]
     Failed(String),
 }

@@ -14,7 +14,7 @@ use rusqlite::{
     hooks::{AuthAction, AuthContext, Authorization},
 };
 
-use crate::{Result, Store, open::SCHEMA};
+use crate::{Result, Store, sqlite::SCHEMA};
 
 /// The guest's savepoint starts with this, and so will tables that a later format adds.
 const RESERVED_PREFIX: &str = "tidesync_";
@@ -37,6 +37,9 @@ pub enum Mishap {
     /// Its SQL rolled the whole transaction back, as `INSERT OR ROLLBACK` does.
     #[error("its SQL ended the transaction")]
     RolledBack,
+    /// The database would not keep what it wrote.
+    #[error("the database refused its work: {0}")]
+    Rejected(String),
 }
 
 #[derive(Debug)]
@@ -151,16 +154,19 @@ impl Store {
     ) -> Result<Result<T, Mishap>> {
         let watch = match &self.watch {
             Some(watch) => watch.clone(),
-            None => (self.watch.insert(Watch::install(&mut self.connection)?)).clone(),
+            None => (self
+                .watch
+                .insert(Watch::install(&mut self.sqlite.connection)?))
+            .clone(),
         };
-        self.write("SAVEPOINT tidesync_guest", [])?;
+        self.sqlite.write("SAVEPOINT tidesync_guest", [])?;
         watch.replace(Some(Visit {
             began: Instant::now(),
             limit,
             mishap: None,
             defines_tables: false,
         }));
-        let result = catch_unwind(AssertUnwindSafe(|| work(&self.connection)));
+        let result = catch_unwind(AssertUnwindSafe(|| work(&self.sqlite.connection)));
         let mishap = match watch.replace(None) {
             Some(visit) if visit.defines_tables && self.defers_constraints()? => {
                 Some(Mishap::Forbidden("defer a foreign key".into()))
@@ -175,10 +181,19 @@ impl Store {
         })
     }
 
+    /// The names of the app's own tables.
+    pub fn app_tables(&self) -> Result<Vec<String>> {
+        let sql =
+            "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'";
+        let mut names: Vec<String> = self.sqlite.rows(sql, [], |row| row.get(0))?;
+        names.retain(|name| !is_reserved(name));
+        Ok(names)
+    }
+
     /// A deferred constraint would fail the commit, for everyone who shares it.
     fn defers_constraints(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM sqlite_schema WHERE sql LIKE '%DEFERRABLE%INITIALLY%DEFERRED%'";
-        Ok(self.value::<bool>(sql, [])?.is_some())
+        Ok(self.sqlite.value::<bool>(sql, [])?.is_some())
     }
 
     /// Keeps or undoes what a guest wrote, and says whether the transaction has survived it.
@@ -189,9 +204,9 @@ impl Store {
             return Ok(false);
         }
         if !keep {
-            self.write("ROLLBACK TO tidesync_guest", [])?;
+            self.sqlite.write("ROLLBACK TO tidesync_guest", [])?;
         }
-        self.write("RELEASE tidesync_guest", [])?;
+        self.sqlite.write("RELEASE tidesync_guest", [])?;
         Ok(true)
     }
 }

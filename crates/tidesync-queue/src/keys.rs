@@ -12,7 +12,7 @@ macro_rules! keys {
     ($($(#[$doc:meta])* $name:ident),*) => {$(
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub(crate) i64);
+        pub struct $name(pub i64);
 
         impl ToSql for $name {
             fn to_sql(&self, target: Assign<'_>) -> rusqlite::Result<()> {

@@ -96,20 +96,21 @@ impl Store {
     /// A document's lane, if it has one.
     pub fn lane(&self, remote: RemoteKey, doc: DocKey) -> Result<Option<Lane>> {
         let sql = select_lanes!("remote = ? AND doc = ?");
-        self.row(sql, params![remote, doc], read_lane)
+        self.sqlite.row(sql, params![remote, doc], read_lane)
     }
 
     /// A remote's lanes in a space.
     pub fn lanes(&self, remote: RemoteKey, space: SpaceKey) -> Result<Vec<Lane>> {
         let sql = select_lanes!("remote = ? AND space = ?");
-        self.rows(sql, params![remote, space], read_lane)
+        self.sqlite.rows(sql, params![remote, space], read_lane)
     }
 
     /// A remote's parked and dead lanes in a space.
     pub fn stuck_lanes(&self, remote: RemoteKey, space: SpaceKey) -> Result<Vec<Lane>> {
         let sql = select_lanes!("remote = ? AND space = ? AND state IN (?, ?)");
         let (parked, dead) = (LaneState::Parked as u8, LaneState::Dead as u8);
-        self.rows(sql, params![remote, space, parked, dead], read_lane)
+        self.sqlite
+            .rows(sql, params![remote, space, parked, dead], read_lane)
     }
 
     /// Adds or replaces a lane.
@@ -125,23 +126,24 @@ impl Store {
             millis(lane.wait),
             lane.reason,
         ];
-        self.write(
-            "REPLACE INTO lanes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            values,
-        )
-        .map(drop)
+        self.sqlite
+            .write(
+                "REPLACE INTO lanes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                values,
+            )
+            .map(drop)
     }
 
     /// Returns a document to its link's cursor.
     pub fn remove_lane(&mut self, remote: RemoteKey, doc: DocKey) -> Result<()> {
         let sql = "DELETE FROM lanes WHERE remote = ? AND doc = ?";
-        self.write(sql, params![remote, doc]).map(drop)
+        self.sqlite.write(sql, params![remote, doc]).map(drop)
     }
 
     /// What is still wanted from a remote in a space.
     pub fn wants(&self, remote: RemoteKey, space: SpaceKey) -> Result<Vec<Want>> {
         let sql = "SELECT id, reason FROM wants WHERE space = ? AND remote = ?";
-        self.rows(sql, params![space, remote], |row| {
+        self.sqlite.rows(sql, params![space, remote], |row| {
             let (id, reason) = row.try_into()?;
             Ok(Want { id, reason })
         })
@@ -150,7 +152,7 @@ impl Store {
     /// Why a document has never arrived whole, if that is so.
     pub fn why_wanted(&self, space: SpaceKey, id: &[u8; 16]) -> Result<Option<String>> {
         let sql = "SELECT max(reason) FROM wants WHERE space = ? AND id = ? AND unusable";
-        self.value(sql, params![space, id])
+        self.sqlite.value(sql, params![space, id])
     }
 
     /// Adds a want, or adds to what is known of one. `unusable` says that what is here of the
@@ -164,22 +166,24 @@ impl Store {
     ) -> Result<()> {
         let sql = "INSERT INTO wants VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT
                    DO UPDATE SET reason = coalesce(?4, reason), unusable = unusable OR ?5";
-        self.write(sql, params![space, want.id, remote, want.reason, unusable])
+        self.sqlite
+            .write(sql, params![space, want.id, remote, want.reason, unusable])
             .map(drop)
     }
 
     /// Records that a document is no longer wanted from anyone.
     pub fn remove_wants(&mut self, space: SpaceKey, id: &[u8; 16]) -> Result<()> {
-        self.write(
-            "DELETE FROM wants WHERE space = ? AND id = ?",
-            params![space, id],
-        )
-        .map(drop)
+        self.sqlite
+            .write(
+                "DELETE FROM wants WHERE space = ? AND id = ?",
+                params![space, id],
+            )
+            .map(drop)
     }
 
     /// Records that a document is no longer wanted from a remote.
     pub fn remove_want(&mut self, remote: RemoteKey, space: SpaceKey, id: &[u8; 16]) -> Result<()> {
         let sql = "DELETE FROM wants WHERE space = ? AND id = ? AND remote = ?";
-        self.write(sql, params![space, id, remote]).map(drop)
+        self.sqlite.write(sql, params![space, id, remote]).map(drop)
     }
 }

@@ -61,12 +61,13 @@ impl Store {
     /// Every remote, first one first.
     pub fn remotes(&self) -> Result<Vec<(RemoteKey, String)>> {
         let sql = "SELECT key, name FROM remotes ORDER BY key";
-        self.rows(sql, [], |row| row.try_into())
+        self.sqlite.rows(sql, [], |row| row.try_into())
     }
 
     /// The remote of this name.
     pub fn remote(&self, name: &str) -> Result<Option<RemoteKey>> {
-        self.value("SELECT key FROM remotes WHERE name = ?", [name])
+        self.sqlite
+            .value("SELECT key FROM remotes WHERE name = ?", [name])
     }
 
     /// The remote of this name, added if it is new.
@@ -74,34 +75,37 @@ impl Store {
         if let Some(remote) = self.remote(name)? {
             return Ok(remote);
         }
-        self.write("INSERT INTO remotes (name) VALUES (?)", [name])?;
-        Ok(RemoteKey(self.connection.last_insert_rowid()))
+        self.sqlite
+            .write("INSERT INTO remotes (name) VALUES (?)", [name])?;
+        Ok(RemoteKey(self.sqlite.connection.last_insert_rowid()))
     }
 
     /// Forgets a remote and all progress with it. The documents stay.
     pub fn remove_remote(&mut self, remote: RemoteKey) -> Result<()> {
         for table in ["links", "lanes", "wants", "dead_letters"] {
-            self.write(&format!("DELETE FROM {table} WHERE remote = ?"), [remote])?;
+            self.sqlite
+                .write(&format!("DELETE FROM {table} WHERE remote = ?"), [remote])?;
         }
-        self.write("DELETE FROM remotes WHERE key = ?", [remote])
+        self.sqlite
+            .write("DELETE FROM remotes WHERE key = ?", [remote])
             .map(drop)
     }
 
     /// The remotes that sync a space, first one first.
     pub fn remotes_of(&self, space: SpaceKey) -> Result<Vec<RemoteKey>> {
         let sql = "SELECT remote FROM links WHERE space = ? AND remote > 0 ORDER BY remote";
-        self.rows(sql, [space], |row| row.get(0))
+        self.sqlite.rows(sql, [space], |row| row.get(0))
     }
 
     /// The remotes from which only chosen documents of a space are pulled.
     pub fn choosy_remotes_of(&self, space: SpaceKey) -> Result<Vec<RemoteKey>> {
         let sql = "SELECT remote FROM links WHERE space = ? AND chosen";
-        self.rows(sql, [space], |row| row.get(0))
+        self.sqlite.rows(sql, [space], |row| row.get(0))
     }
 
     /// The spaces that a remote syncs.
     pub fn spaces_of(&self, remote: RemoteKey) -> Result<Vec<SpaceKey>> {
-        self.rows(
+        self.sqlite.rows(
             "SELECT space FROM links WHERE remote = ?",
             [remote],
             |row| row.get(0),
@@ -118,7 +122,7 @@ impl Store {
         let sql = "SELECT pushed, push_probe_until, pulled, pull_probe_until, peer_epoch, peer_pos,
                           chosen, view
                    FROM links WHERE space = ? AND remote = ?";
-        self.row(sql, params![space, remote], |row| {
+        self.sqlite.row(sql, params![space, remote], |row| {
             let cursor = |column| -> rusqlite::Result<_> {
                 let (pos, probe_until) = (row.get(column)?, row.get(column + 1)?);
                 Ok(Cursor { pos, probe_until })
@@ -154,7 +158,7 @@ impl Store {
             link.is_chosen,
             link.view as i64,
         ];
-        self.write(sql, values).map(drop)
+        self.sqlite.write(sql, values).map(drop)
     }
 
     /// Seals the whole log, and all that is added to it until [`stop_sending`](Self::stop_sending).
@@ -162,19 +166,21 @@ impl Store {
     pub fn start_sending(&mut self, remote: RemoteKey, space: SpaceKey) -> Result<()> {
         self.seal_after_crash_of(remote, space)?;
         let sql = "UPDATE links SET sending = 1 WHERE space = ? AND remote = ?";
-        self.write(sql, params![space, remote]).map(drop)
+        self.sqlite.write(sql, params![space, remote]).map(drop)
     }
 
     /// Leaves sealed only what may have been sent: the records up to `sent`.
     pub fn stop_sending(&mut self, remote: RemoteKey, space: SpaceKey, sent: Pos) -> Result<()> {
         let sql = "UPDATE links SET sending = 0, sealed = max(sealed, ?)
                    WHERE space = ? AND remote = ? AND sending";
-        self.write(sql, params![sent, space, remote]).map(drop)
+        self.sqlite
+            .write(sql, params![sent, space, remote])
+            .map(drop)
     }
 
     pub(crate) fn seal_after_crash(&mut self) -> Result<()> {
         let sql = "SELECT remote, space FROM links WHERE sending";
-        for (remote, space) in self.rows(sql, [], |row| row.try_into())? {
+        for (remote, space) in self.sqlite.rows(sql, [], |row| row.try_into())? {
             self.seal_after_crash_of(remote, space)?;
         }
         Ok(())
@@ -189,14 +195,20 @@ impl Store {
     /// Records after this position are open: no one can have been sent them.
     pub fn sealed_through(&self, space: SpaceKey) -> Result<Pos> {
         let sql = "SELECT max(iif(sending, ?, max(sealed, pushed))) FROM links WHERE space = ?";
-        Ok(self.value(sql, params![POS_MAX, space])?.unwrap_or(0))
+        Ok(self
+            .sqlite
+            .value(sql, params![POS_MAX, space])?
+            .unwrap_or(0))
     }
 
     /// A remote has acknowledged every record of the document up to this position.
     pub fn delivered_pos(&self, remote: RemoteKey, space: SpaceKey, doc: DocKey) -> Result<Pos> {
         let sql = "SELECT coalesce((SELECT pos FROM lanes WHERE remote = ?1 AND doc = ?3),
                                    (SELECT pushed FROM links WHERE space = ?2 AND remote = ?1))";
-        Ok(self.value(sql, params![remote, space, doc])?.unwrap_or(0))
+        Ok(self
+            .sqlite
+            .value(sql, params![remote, space, doc])?
+            .unwrap_or(0))
     }
 
     /// How many of this replica's edits to the document, from its first on, a remote has.
@@ -220,6 +232,7 @@ impl Store {
         let (after, last) = (space.place(pushed), space.place(POS_MAX));
         let values = params![after, last, remote, space, space.place(0)];
         let (entries, edits) = self
+            .sqlite
             .row(sql, values, |row| row.try_into())?
             .unwrap_or_default();
         Ok(Backlog { entries, edits })

@@ -20,6 +20,7 @@ impl Store {
     pub fn owner(&self, remote: &str) -> Result<Owner> {
         let sql = "SELECT name, subject, contested FROM owners WHERE remote = ?";
         let (name, subject, contested) = self
+            .sqlite
             .row(sql, [remote], |row| row.try_into())?
             .unwrap_or_default();
         Ok(Owner {
@@ -32,7 +33,8 @@ impl Store {
     /// Records the owner of a remote's queue.
     pub fn put_owner(&mut self, remote: &str, owner: &Owner) -> Result<()> {
         let values = params![remote, owner.name, owner.subject, owner.contested];
-        self.write("REPLACE INTO owners VALUES (?, ?, ?, ?)", values)
+        self.sqlite
+            .write("REPLACE INTO owners VALUES (?, ?, ?, ?)", values)
             .map(drop)
     }
 }

@@ -1,177 +1,97 @@
-use std::{collections::HashMap, fs::File};
+use std::ops::{Deref, DerefMut};
 
-use rusqlite::{Connection, OptionalExtension, Params, Row, config::DbConfig};
+use rusqlite::Connection;
 
-use crate::{Mark, Result, Seq, SpaceKey, guest::Watch, operations::Memo};
+use crate::{Result, Seq, Shared, StoreError, Tables, guest::Watch, sqlite::Sqlite};
 
-/// How many pages the write-ahead log holds before it starts again. A flush takes half as long
-/// where the log is written over as where it grows, so with small commits that is soon. Large ones
-/// would then pay for a checkpoint each.
-const LOG_PAGES_SMALL: u32 = 512;
-const LOG_PAGES_LARGE: u32 = 4096;
-const LARGE_COMMIT_ROWS: u64 = 128;
-
-/// One connection to a store.
+/// One connection to a store. It dereferences to its [`Tables`], and has the outbox besides.
 #[derive(Debug)]
 pub struct Store {
-    pub(crate) connection: Connection,
-    pub(crate) epoch: u64,
-    /// The end of each log that has been asked for.
-    pub(crate) ends: HashMap<SpaceKey, Mark>,
-    /// How far each space's size is from its stored total.
-    pub(crate) drifts: HashMap<SpaceKey, i64>,
-    /// The rows written before this transaction, and the length of the write-ahead log.
-    rows_committed: u64,
-    log_pages: u32,
+    /// Beside shared tables it is in memory and stays empty: such a relay has no outbox.
+    pub(crate) sqlite: Sqlite,
+    shared: Option<Box<dyn Shared>>,
     pub(crate) seq_at_open: Seq,
-    pub(crate) memo: Memo,
     /// Made for the first SQL that an app runs.
     pub(crate) watch: Option<Watch>,
-    /// Dropped last, so that the next writer finds the database closed.
-    pub(crate) lock: Option<File>,
+}
+
+impl Deref for Store {
+    type Target = dyn Tables;
+
+    fn deref(&self) -> &Self::Target {
+        match &self.shared {
+            Some(shared) => &**shared,
+            None => &self.sqlite,
+        }
+    }
+}
+
+impl DerefMut for Store {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        match &mut self.shared {
+            Some(shared) => &mut **shared,
+            None => &mut self.sqlite,
+        }
+    }
 }
 
 impl Store {
     pub(crate) fn new(connection: Connection, epoch: u64) -> Self {
-        connection.set_prepared_statement_cache_capacity(128);
-        // Without stable plans, SQLite compiles a range query again for each value that is bound.
-        let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true);
         Self {
-            connection,
-            epoch,
-            ends: HashMap::new(),
-            drifts: HashMap::new(),
-            rows_committed: 0,
-            log_pages: 0,
+            sqlite: Sqlite::new(connection, epoch),
+            shared: None,
             seq_at_open: 0,
-            memo: Memo::default(),
             watch: None,
-            lock: None,
         }
+    }
+
+    /// Makes a store of tables that relays share. `epoch` must be random for each run.
+    pub fn on_shared(tables: Box<dyn Shared>, epoch: u64) -> Result<Self> {
+        let mut store = Self::on_connection(Connection::open_in_memory()?, epoch)?;
+        // What was written there would be lost, so it must fail.
+        store.connection().pragma_update(None, "query_only", true)?;
+        store.shared = Some(tables);
+        Ok(store)
+    }
+
+    /// The tables, if other relays write them too.
+    pub fn shared(&self) -> Option<&dyn Shared> {
+        self.shared.as_deref()
+    }
+
+    /// Like [`shared`](Self::shared), to write.
+    pub fn shared_mut(&mut self) -> Option<&mut (dyn Shared + 'static)> {
+        self.shared.as_deref_mut()
+    }
+
+    /// Fails, saying what cannot be done, if the tables are shared.
+    pub fn require_own(&self, action: &'static str) -> Result<()> {
+        self.shared()
+            .map_or(Ok(()), |_| Err(StoreError::Shared(action)))
     }
 
     /// The random number of this run.
     pub fn epoch(&self) -> u64 {
-        self.epoch
+        self.sqlite.epoch
     }
 
     /// Goes on as if this were a new run.
     pub fn change_epoch(&mut self, random: u64) {
-        self.epoch = random;
+        self.sqlite.epoch = random;
     }
 
     /// The SQLite connection underneath.
     pub fn connection(&self) -> &Connection {
-        &self.connection
+        &self.sqlite.connection
     }
 
-    /// Whether anything has been written since the last commit.
-    pub fn is_writing(&self) -> bool {
-        !self.connection.is_autocommit()
-    }
-
-    /// Flushes all that was written since the last commit. After an error the writes may or may
-    /// not be found when the store is next opened, but never in part.
-    pub fn commit(&mut self) -> Result<()> {
-        if self.is_writing() {
-            self.size_log()?;
-            self.connection.prepare_cached("COMMIT")?.execute([])?;
-        }
-        Ok(())
-    }
-
-    fn size_log(&mut self) -> Result<()> {
-        let total = self.connection.total_changes();
-        let pages = match total - std::mem::replace(&mut self.rows_committed, total) {
-            ..LARGE_COMMIT_ROWS => LOG_PAGES_SMALL,
-            _ => LOG_PAGES_LARGE,
-        };
-        if std::mem::replace(&mut self.log_pages, pages) != pages {
-            self.connection
-                .pragma_update(None, "wal_autocheckpoint", pages)?;
-        }
-        Ok(())
-    }
-
-    /// Undoes all that was written since the last commit.
-    pub fn rollback(&mut self) {
-        self.ends.clear();
-        self.drifts.clear();
-        self.memo = Memo::default();
-        // This fails when SQLite has rolled back by itself, as it does after some errors.
-        let _ = self.connection.execute_batch("ROLLBACK");
-    }
-
-    /// Runs reads on one version of the store, whatever another process writes meanwhile.
+    /// Runs reads on one version of each space, whatever another process writes meanwhile.
     pub fn consistently<T>(&mut self, reads: impl FnOnce(&mut Self) -> T) -> Result<T> {
-        self.connection.execute_batch("BEGIN")?;
+        if self.shared.is_none() {
+            self.connection().execute_batch("BEGIN")?;
+        }
         let result = reads(self);
         self.rollback();
         Ok(result)
-    }
-
-    /// Gives free pages and the write-ahead log's room back to the file system.
-    pub fn shrink(&mut self) -> Result<()> {
-        (self.store_drifts().and_then(|()| self.commit())).inspect_err(|_| self.rollback())?;
-        // Each step of the vacuum frees one page.
-        self.rows("PRAGMA incremental_vacuum", [], |_| Ok(()))?;
-        // A reader in another process must not hold the writer up.
-        self.connection.execute_batch("PRAGMA busy_timeout = 0")?;
-        let truncated = self.rows("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
-        self.connection
-            .execute_batch("PRAGMA busy_timeout = 5000")?;
-        truncated.map(drop)
-    }
-
-    /// What SQLite's own check of the file finds wrong.
-    pub fn integrity_problems(&self) -> Result<Vec<String>> {
-        let mut problems = self.rows("PRAGMA integrity_check", [], |row| row.get(0))?;
-        problems.retain(|line| line != "ok");
-        Ok(problems)
-    }
-
-    pub(crate) fn begin(&mut self) -> Result<()> {
-        if !self.is_writing() {
-            // A deferred transaction fails at once if another process has written meanwhile.
-            self.connection
-                .prepare_cached("BEGIN IMMEDIATE")?
-                .execute([])?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn write(&mut self, sql: &str, params: impl Params) -> Result<usize> {
-        self.begin()?;
-        Ok(self.connection.prepare_cached(sql)?.execute(params)?)
-    }
-
-    pub(crate) fn row<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Option<T>> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        Ok(statement.query_row(params, read).optional()?)
-    }
-
-    /// The first column of the first row, if there is one and it is not NULL.
-    pub(crate) fn value<T: rusqlite::types::FromSql>(
-        &self,
-        sql: &str,
-        params: impl Params,
-    ) -> Result<Option<T>> {
-        Ok(self.row(sql, params, |row| row.get(0))?.flatten())
-    }
-
-    pub(crate) fn rows<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let rows = statement.query_map(params, read)?;
-        Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
 }

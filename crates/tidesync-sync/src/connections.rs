@@ -2,6 +2,7 @@
 
 mod passes;
 mod presence;
+mod siblings;
 mod stock;
 
 use std::{
@@ -196,6 +197,10 @@ impl Connections {
 
     /// Ends every session that rested on a commit which failed.
     pub(crate) fn close_touched(&mut self, ledger: &mut Ledger, error: &StoreError) {
+        // A shared database may come back with less than any of them has been told.
+        if ledger.is_shared() {
+            self.touched.extend(self.all.keys());
+        }
         for conn in std::mem::take(&mut self.touched) {
             if self.remove(conn).is_some() {
                 ledger.desk.forget(conn);
@@ -353,7 +358,9 @@ impl Connections {
             self.dirty.insert(conn);
         }
         // A failed commit changes the epoch, which the actors of loaded documents are made from.
-        let only_relays = !ledger.turn.has_originals && ledger.open.is_empty();
+        // In a shared log, a sibling would give the same positions out again under the same epoch.
+        let only_relays =
+            !ledger.turn.has_originals && ledger.open.is_empty() && !ledger.is_shared();
         for conn in std::mem::take(&mut self.dirty) {
             // A session that has taken anything in this turn owes answers, which must wait.
             let only_reads = self.touched.insert(conn) && !self.diallers.contains(&conn);

@@ -80,6 +80,9 @@ impl Ledger {
         let Some(space) = ticket.space else {
             return Ok(Fate::NoRoute);
         };
+        if self.is_shared() {
+            return Ok(remote.map_or(Fate::Delivered, |_| Fate::NoRoute));
+        }
         let remote = match remote.map(|name| self.store.remote(name)).transpose()? {
             None => self.store.first_remote(space)?,
             Some(Some(remote)) if self.store.link(remote, space)?.is_some() => remote,
@@ -176,6 +179,9 @@ impl Ledger {
         lacks: impl Fn(&DocumentRow) -> bool,
     ) -> Result<()> {
         const PEERS: RemoteKey = RemoteKey::PEERS;
+        if self.is_shared() {
+            return Ok(());
+        }
         let mut link = self.store.link(PEERS, space)?.unwrap_or_default();
         let before = link.pushed.pos;
         for lane in self.store.lanes(PEERS, space)? {

@@ -29,3 +29,6 @@ pub use upkeep::{Done, Job, discarded_copy};
 
 /// The name of a remote that is given none.
 pub const DEFAULT_REMOTE: &str = "origin";
+
+/// Why a connection is closed whose rights are no longer what they were.
+pub const RIGHTS_CHANGED: &str = "the rights have changed: connect again";

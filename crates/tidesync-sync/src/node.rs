@@ -2,6 +2,7 @@ mod access;
 mod documents;
 mod import;
 mod operations;
+mod siblings;
 mod stock;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -9,6 +10,7 @@ use std::{collections::BTreeMap, time::Duration};
 use documents::Staged;
 pub use documents::{Opened, SaveError};
 pub use import::Import;
+pub(crate) use siblings::Word;
 use tidesync_doc::{DocRef, Space};
 use tidesync_queue::{Letter, Origin, Result, Store, StoreError};
 
@@ -61,6 +63,7 @@ impl Node {
     /// Begins a turn at a time, and runs the handlers of operations that have been waiting.
     pub fn begin(&mut self, now: Duration) {
         self.ledger.now = self.ledger.now.max(now);
+        self.poll_siblings();
         self.enforce_rights();
         self.run_operations();
     }
@@ -73,6 +76,7 @@ impl Node {
             self.ledger.upkeep.timeout(now),
             self.stillborn.first().map(|_| now),
             self.ledger.desk.has_work().then_some(now),
+            self.siblings_timeout(),
         ])
     }
 
@@ -127,6 +131,7 @@ impl Node {
                 let progress = progress.chain(turn.rerouted.then_some(None));
                 ledger.ready.extend(progress.map(Event::Progress));
                 ledger.shrink_if_due();
+                self.announce();
             }
             Err(error) => {
                 tracing::warn!(%error, "a commit failed");
@@ -140,10 +145,13 @@ impl Node {
                 self.staged.clear();
                 self.connections.close_touched(ledger, error);
                 turn.exposed.values().for_each(|doc| ledger.make_stale(doc));
+                if ledger.is_shared() {
+                    ledger.void_all();
+                }
             }
         }
-        self.stillborn = ledger.start_jobs();
-        ledger.upkeep.hurry = false;
+        self.stillborn = self.ledger.start_jobs();
+        self.ledger.upkeep.hurry = false;
         result
     }
 
@@ -152,8 +160,8 @@ impl Node {
         &mut self,
         step: impl FnOnce(&mut Ledger, &mut Connections) -> Result<T>,
     ) -> Result<T> {
-        while let Some((_, staged)) = self.staged.pop_first() {
-            let _ = self.append(&staged);
+        while let Some((generation, staged)) = self.staged.pop_first() {
+            let _ = self.append(generation, &staged);
         }
         self.attempt(step)
     }
@@ -285,6 +293,8 @@ impl Node {
     /// Takes the result of a job.
     pub fn finish(&mut self, done: Done) {
         let doc = done.doc.clone();
+        // What siblings have written meanwhile may void the job.
+        let _ = self.write(|ledger, _| ledger.claim(doc.space()));
         let done = self.ledger.upkeep.unless_void(done);
         let waiting = self.ledger.upkeep.release(&doc);
         waiting

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use lru::LruCache;
-pub(crate) use notice::{Hearer, Outgoing, Speaker};
+pub(crate) use notice::{Hearer, Outgoing, SIBLINGS, Speaker};
 pub use notice::{Notice, SIGNAL_BYTES_MAX, Signal};
 use tidesync_doc::DocRef;
 
@@ -20,6 +20,7 @@ const SILENCE_MAX: Duration = Duration::from_secs(35);
 
 /// What the members heard by one connection may take. Further ones are ignored.
 const CONNECTION_BYTES_MAX: usize = 4 << 20;
+const SIBLINGS_BYTES_MAX: usize = 256 << 20;
 const MEMBER_OVERHEAD: usize = 512;
 
 const DEPARTED_MAX: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -170,7 +171,12 @@ impl Rooms {
         if let Some(conn) = from.conn() {
             let (docs, bytes) = self.conns.entry(conn).or_default();
             // A member that is known may go on a little further, so that it does not flicker.
-            if *bytes > CONNECTION_BYTES_MAX * if is_new { 1 } else { 2 } {
+            let bytes_max = if conn == SIBLINGS {
+                SIBLINGS_BYTES_MAX
+            } else {
+                CONNECTION_BYTES_MAX
+            };
+            if *bytes > bytes_max * if is_new { 1 } else { 2 } {
                 return false;
             }
             docs.insert(doc.clone());
@@ -182,9 +188,14 @@ impl Rooms {
         let newcomer = match from {
             Speaker::App if is_new => Hearer::App(member.to_owned()),
             Speaker::Guest(conn) if room.guests.insert(conn, now).is_none() => Hearer::Guest(conn),
+            Speaker::SIBLINGS if is_new => Hearer::Remotes { except: None },
             _ => return true,
         };
-        let others = room.members.iter().filter(|(name, _)| *name != member);
+        let is_own_news = |other: &Member| from == Speaker::SIBLINGS && other.via == from;
+        let others = room
+            .members
+            .iter()
+            .filter(|(name, other)| *name != member && !is_own_news(other));
         others.for_each(|(name, other)| self.out.add(newcomer.clone(), doc, &other.notice(name)));
         true
     }

@@ -162,14 +162,16 @@ impl Rights {
 
     /// What a store's own token grants, if it is one.
     pub fn of_token(store: &Store, hash: TokenHash) -> Result<Option<Self>> {
-        let Some(json) = store.token(&hash)? else {
-            return Ok(None);
-        };
-        let rights: Self = serde_json::from_str(&json).map_err(|_| StoreError::Damaged)?;
-        Ok(Some(Self {
+        let json = store.grants(&[hash])?.pop().flatten();
+        json.map(|json| Self::of_stored(hash, &json)).transpose()
+    }
+
+    pub(crate) fn of_stored(hash: TokenHash, json: &str) -> Result<Self> {
+        let rights: Self = serde_json::from_str(json).map_err(|_| StoreError::Damaged)?;
+        Ok(Self {
             token: Some(hash),
             ..rights
-        }))
+        })
     }
 }
 

@@ -1,6 +1,8 @@
 //! What the tests of several tidesync crates share.
 
 pub mod invalid;
+#[cfg(unix)]
+pub mod postgres;
 #[cfg(feature = "samod")]
 pub mod samod;
 pub mod stock;

@@ -100,6 +100,11 @@ pub enum Error {
     /// A certificate or key cannot be used, or a peer's is not trusted.
     #[error("TLS failed: {0}")]
     Tls(String),
+    /// A handler was written for SQLite and the store is PostgreSQL, or the other way round.
+    #[error(
+        "the handler of {0:?} is for another kind of store: SQLite takes `on`, and PostgreSQL `on_postgres`"
+    )]
+    WrongStore(String),
     /// The store has no such token.
     #[error("there is no such token")]
     NoSuchToken,

@@ -9,10 +9,13 @@ mod engine;
 mod error;
 mod gate;
 mod import;
+mod location;
 mod net;
 mod open_doc;
 mod operations;
 mod outbox;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod presence;
 mod reader;
 mod receipt;
@@ -95,3 +98,7 @@ struct Operations;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/relay.md")]
 struct RunningARelay;
+
+#[cfg(all(doctest, feature = "postgres"))]
+#[doc = include_str!("../../../docs/postgres.md")]
+struct ManyRelays;

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use crate::{
     DeadLetter, Entry, Error, Result, Status,
+    location::{self, Purpose},
     outbox::{self, Export},
 };
 
@@ -31,8 +32,13 @@ pub struct Problem {
 impl Reader {
     /// Opens a store that exists.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let store = Store::open_to_read(path.as_ref())?;
+        let store = location::open(path.as_ref(), Purpose::Read)?.store;
         Ok(Self { store })
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn require_file(&self) -> Result<()> {
+        Ok(self.store.require_own("be moved")?)
     }
 
     fn with<T, E>(&mut self, read: impl FnOnce(&Store) -> Result<T, E>) -> Result<T>
@@ -95,7 +101,7 @@ impl Reader {
     /// Verifies the file and every checksum, and proves that each document loads and saves.
     /// `progress` is told how many documents are done, and of how many.
     pub fn check(&mut self, mut progress: impl FnMut(usize, usize)) -> Result<Vec<Problem>> {
-        let in_file = self.with(Store::integrity_problems);
+        let in_file = self.with(|store| store.integrity_problems());
         let in_file = in_file.unwrap_or_else(|error| vec![error.to_string()]);
         let doc = None;
         let mut problems: Vec<_> = (in_file.into_iter())

@@ -26,6 +26,7 @@ impl Replica {
     /// The remote is owed every change in its spaces, also those made before this call. It stays
     /// the same remote in later runs and at other URLs, as long as it has the same name.
     pub fn connect(&self, dial: impl Into<Dial>) -> Result<Remote> {
+        self.shared.require_outbox("dial a remote")?;
         let target = dial.into().check()?;
         let name = target.name.clone();
         self.shared.network.start(target, u64::MAX);

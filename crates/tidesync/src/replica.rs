@@ -8,7 +8,7 @@ use std::{
 
 use futures::Stream;
 use tidesync_doc::{DocId, DocRef, Space};
-use tidesync_queue::{Store, StoreError};
+use tidesync_queue::StoreError;
 use tidesync_sync::Stored;
 use tokio::{
     sync::oneshot,
@@ -20,6 +20,7 @@ use crate::{
     Config, Doc, Error, Result, Status, blocking,
     engine::{Command, Engine, Handle},
     gate::Gate,
+    location::{self, Opened, Purpose},
     lock,
     net::Network,
     open_doc::OpenDoc,
@@ -48,6 +49,10 @@ pub struct Replica {
 pub(crate) struct Shared {
     pub(crate) config: Config,
     pub(crate) engine: Handle,
+    /// Whether other relays write the same database.
+    pub(crate) has_siblings: bool,
+    #[cfg(feature = "postgres")]
+    pub(crate) pool: Option<tidesync_postgres::Pool>,
     pub(crate) edits: Arc<Gate>,
     pending_at_most: tokio::sync::Mutex<u64>,
     pub(crate) keys: Keys,
@@ -58,6 +63,14 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// Fails, saying what cannot be done, unless the store has an outbox.
+    pub(crate) fn require_outbox(&self, action: &'static str) -> Result<()> {
+        match self.has_siblings {
+            true => Err(StoreError::Shared(action).into()),
+            false => Ok(()),
+        }
+    }
+
     /// A document's place in memory, where it may have yet to be loaded.
     pub(crate) fn open_doc(&self, doc: &DocRef) -> Arc<OpenDoc> {
         lock(&self.registry).get(doc, &self.engine, self.config.text_unit)
@@ -72,15 +85,21 @@ impl Drop for Shared {
 
 impl Replica {
     /// Opens the store in a SQLite file, creating it if need be. It has one writer at a time.
+    ///
+    /// With the feature `postgres`, a relay may give a `postgres://` URL, which others share.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_with(path, Config::default()).await
     }
 
     /// Opens a store with other limits and timings than the default ones.
     pub async fn open_with(path: impl AsRef<Path>, config: Config) -> Result<Self> {
-        let store = open_store(path.as_ref()).await?;
-        let engine = Engine::start(store, &config)?;
+        let opened = open_store(path.as_ref()).await?;
+        let has_siblings = opened.store.shared().is_some();
+        let engine = Engine::start(opened.store, &config)?;
         let shared = Arc::new(Shared {
+            has_siblings,
+            #[cfg(feature = "postgres")]
+            pool: opened.pool,
             network: Network::new(engine.clone(), config.clone()),
             config,
             engine,
@@ -274,12 +293,12 @@ impl Replica {
     }
 }
 
-async fn open_store(path: &Path) -> Result<Store> {
+async fn open_store(path: &Path) -> Result<Opened> {
     let give_up = Instant::now() + LOCK_WAIT;
     let (high, low) = Uuid::new_v4().as_u64_pair();
     loop {
         let path = path.to_owned();
-        match blocking(move || Store::open(&path, high ^ low)).await? {
+        match blocking(move || location::open(&path, Purpose::Write(high ^ low))).await? {
             Err(StoreError::InUse(_)) if Instant::now() < give_up => sleep(LOCK_WAIT / 30).await,
             other => return Ok(other?),
         }

@@ -181,6 +181,9 @@ fn count_operations(store: &Store, state: Option<OperationState>) -> Result<u64,
 }
 
 pub(crate) fn pending_by_space(store: &Store) -> Result<BTreeMap<String, u64>, StoreError> {
+    if store.shared().is_some() {
+        return Ok(BTreeMap::new());
+    }
     let count = |(space, name)| {
         Ok((
             name,

@@ -75,6 +75,7 @@ impl Replica {
         dial: impl Into<Dial>,
         limits: SyncLimits,
     ) -> Result<SyncOutcome> {
+        self.shared.require_outbox("dial a remote")?;
         let (shared, target) = (&self.shared, dial.into().check()?);
         let (name, began) = (target.name.clone(), Instant::now());
         let Ok(_turn) = timeout(limits.deadline, shared.rounds.lock()).await else {

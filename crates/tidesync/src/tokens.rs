@@ -4,7 +4,10 @@ use tidesync_queue::{Store, StoreError, TokenHash};
 use tidesync_sync::Rights;
 use uuid::Uuid;
 
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    location::{self, Purpose},
+};
 
 const PREFIX: &str = "tide_";
 const ID_BYTES: usize = 6;
@@ -31,7 +34,7 @@ pub struct Token {
 impl Tokens {
     /// Opens a store's tokens, creating the store if need be.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let store = Store::open_beside(path.as_ref())?;
+        let store = location::open(path.as_ref(), Purpose::Tokens)?.store;
         Ok(Self { store })
     }
 

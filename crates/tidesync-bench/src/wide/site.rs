@@ -63,15 +63,27 @@ impl Site {
 
     pub(crate) fn start_with(binary: &Path, scratch: &Scratch, flags: &[&str]) -> Result<Self> {
         scratch.write_back()?;
-        Self::serve(binary, scratch.empty_store()?, "relay.db", flags)
+        let folder = scratch.empty_store()?;
+        Self::serve(binary, folder.join("relay.db").into(), folder, flags)
+    }
+
+    /// With a relay on a shared database.
+    pub(crate) fn start_on(binary: &Path, scratch: &Scratch, url: &str) -> Result<Self> {
+        scratch.write_back()?;
+        Self::serve(binary, url.into(), scratch.empty_store()?, &[])
     }
 
     pub(crate) fn with_another_relay(&self) -> Result<Self> {
-        Self::serve(&self.binary, self.folder.clone(), "other-relay.db", &[])
+        Self::serve(
+            &self.binary,
+            self.db("other-relay").into(),
+            self.folder.clone(),
+            &[],
+        )
     }
 
-    fn serve(binary: &Path, folder: PathBuf, store: &str, flags: &[&str]) -> Result<Self> {
-        let mut serve = vec!["serve".into(), "--db".into(), folder.join(store).into()];
+    fn serve(binary: &Path, db: OsString, folder: PathBuf, flags: &[&str]) -> Result<Self> {
+        let mut serve = vec!["serve".into(), "--db".into(), db];
         serve.extend(flags.iter().map(OsString::from));
         let (relay, url) = listen(binary, &serve, "127.0.0.1:0")?;
         Ok(Self {

@@ -112,12 +112,14 @@ impl Store {
 
     /// The name of the first remote, to which operations go that name none.
     pub fn first_remote_name(&self) -> Result<Option<String>> {
-        self.value("SELECT name FROM remotes ORDER BY key LIMIT 1", [])
+        self.sqlite
+            .value("SELECT name FROM remotes ORDER BY key LIMIT 1", [])
     }
 
     /// The operation at a place.
     pub fn operation(&self, seq: Seq) -> Result<Option<OperationRow>> {
-        self.row(select_operations!("seq = ?"), [seq], read_operation)
+        self.sqlite
+            .row(select_operations!("seq = ?"), [seq], read_operation)
     }
 
     /// The operation that has a key, or has absorbed it.
@@ -127,27 +129,27 @@ impl Store {
                             (SELECT seq FROM absorbed_keys JOIN operations USING (merged_from)
                              WHERE absorbed_keys.key = ?1))"
         );
-        self.row(sql, [key], read_operation)
+        self.sqlite.row(sql, [key], read_operation)
     }
 
     /// The last operation on an object.
     pub fn last_operation_on(&self, object: &str) -> Result<Option<OperationRow>> {
         let sql = select_operations!("object = ? ORDER BY seq DESC LIMIT 1");
-        self.row(sql, [object], read_operation)
+        self.sqlite.row(sql, [object], read_operation)
     }
 
     /// The first operations, whatever their state.
     pub fn operations(&self, limit: usize) -> Result<Vec<OperationRow>> {
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
         let sql = select_operations!("true ORDER BY seq LIMIT ?");
-        self.rows(sql, [limit], read_operation)
+        self.sqlite.rows(sql, [limit], read_operation)
     }
 
     /// The operations that are dead letters, oldest first.
     pub fn dead_operations(&self) -> Result<Vec<OperationRow>> {
         let (sql, mut dead) = (select_operations!("remote = ? AND state = 2"), Vec::new());
         for remote in self.addressees()? {
-            dead.extend(self.rows(sql, [remote], read_operation)?);
+            dead.extend(self.sqlite.rows(sql, [remote], read_operation)?);
         }
         dead.sort_by_key(|operation| operation.seq);
         Ok(dead)
@@ -160,21 +162,28 @@ impl Store {
         state: OperationState,
     ) -> Result<Option<OperationRow>> {
         let sql = select_operations!("remote = ? AND state = ? LIMIT 1");
-        self.row(sql, params![remote, state as u8], read_operation)
+        self.sqlite
+            .row(sql, params![remote, state as u8], read_operation)
     }
 
     /// How many operations a remote is owed, in any state or in one.
     pub fn count_operations(&self, remote: &str, state: Option<OperationState>) -> Result<u64> {
         let (low, high) = state.map_or((0, u8::MAX), |state| (state as u8, state as u8));
         let sql = "SELECT count(*) FROM operations WHERE remote = ? AND state BETWEEN ? AND ?";
-        Ok(self.value(sql, params![remote, low, high])?.unwrap_or(0))
+        Ok(self
+            .sqlite
+            .value(sql, params![remote, low, high])?
+            .unwrap_or(0))
     }
 
     /// The names of the remotes that are owed operations, which need not have been dialled yet.
     pub fn addressees(&self) -> Result<Vec<String>> {
         let sql = "SELECT min(remote) FROM operations WHERE remote > ?";
         let mut names: Vec<String> = Vec::new();
-        while let Some(name) = self.value(sql, [names.last().map_or("", String::as_str)])? {
+        while let Some(name) = self
+            .sqlite
+            .value(sql, [names.last().map_or("", String::as_str)])?
+        {
             names.push(name);
         }
         Ok(names)
@@ -188,7 +197,7 @@ impl Store {
             }
             None => "SELECT min(lane) FROM operations WHERE remote = ? AND state = 0 AND lane >= ?",
         };
-        self.value(sql, [remote, after.unwrap_or_default()])
+        self.sqlite.value(sql, [remote, after.unwrap_or_default()])
     }
 
     /// A lane's queued operations after a place, each with its body unless that is damaged. It
@@ -201,7 +210,7 @@ impl Store {
     ) -> Result<Vec<(OperationRow, Option<Vec<u8>>)>> {
         let sql =
             select_operations!("remote = ? AND state = 0 AND lane = ? AND seq > ? ORDER BY seq");
-        let mut statement = self.connection.prepare_cached(sql)?;
+        let mut statement = self.sqlite.connection.prepare_cached(sql)?;
         let mut rows = statement.query(params![remote, lane, after])?;
         let (mut found, mut bytes) = (Vec::new(), 0);
         while found.len() < count_max
@@ -217,7 +226,8 @@ impl Store {
 
     /// The body of an operation that must exist.
     pub fn operation_body(&self, seq: Seq) -> Result<Vec<u8>> {
-        self.blob("SELECT body FROM operations WHERE seq = ?", seq as i64)
+        self.sqlite
+            .blob("SELECT body FROM operations WHERE seq = ?", seq as i64)
     }
 
     /// Adds an operation that has not been sent.
@@ -238,7 +248,7 @@ impl Store {
         ];
         let sql =
             "INSERT INTO operations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 0, 0, NULL, ?, ?)";
-        self.write(sql, values).map(drop)
+        self.sqlite.write(sql, values).map(drop)
     }
 
     /// Records how sending an operation has gone.
@@ -255,12 +265,13 @@ impl Store {
             progress.reason,
             seq,
         ];
-        self.write(sql, values).map(drop)
+        self.sqlite.write(sql, values).map(drop)
     }
 
     /// Removes an operation alone: what it needs, what needs it and its absorbed keys stay.
     pub fn remove_operation(&mut self, seq: Seq) -> Result<()> {
-        self.write("DELETE FROM operations WHERE seq = ?", [seq])
+        self.sqlite
+            .write("DELETE FROM operations WHERE seq = ?", [seq])
             .map(drop)
     }
 
@@ -271,7 +282,7 @@ impl Store {
              AND NOT (SELECT addressed FROM operations WHERE seq = needed_edits.seq)",
             "UPDATE operations SET remote = ?1 WHERE remote != ?1 AND NOT addressed",
         ] {
-            self.write(sql, [remote])?;
+            self.sqlite.write(sql, [remote])?;
         }
         Ok(())
     }
@@ -279,7 +290,8 @@ impl Store {
     /// Records that an operation's key now belongs to a merged one.
     pub fn absorb(&mut self, absorbed: &OperationRow, merged_from: Seq) -> Result<()> {
         let values = params![absorbed.key, absorbed.digest, merged_from];
-        self.write("INSERT INTO absorbed_keys VALUES (?, ?, ?)", values)
+        self.sqlite
+            .write("INSERT INTO absorbed_keys VALUES (?, ?, ?)", values)
             .map(drop)
     }
 
@@ -287,7 +299,7 @@ impl Store {
     pub fn absorbed_by(&self, operation: &OperationRow) -> Result<Vec<(Uuid, Digest)>> {
         let sql = "SELECT key, digest FROM absorbed_keys WHERE merged_from = ?";
         match operation.merged_from {
-            Some(first) => self.rows(sql, [first], |row| row.try_into()),
+            Some(first) => self.sqlite.rows(sql, [first], |row| row.try_into()),
             None => Ok(Vec::new()),
         }
     }
@@ -295,7 +307,8 @@ impl Store {
     /// Removes the keys that an operation has absorbed.
     pub fn remove_absorbed(&mut self, operation: &OperationRow) -> Result<()> {
         if let Some(first) = operation.merged_from {
-            self.write("DELETE FROM absorbed_keys WHERE merged_from = ?", [first])?;
+            self.sqlite
+                .write("DELETE FROM absorbed_keys WHERE merged_from = ?", [first])?;
         }
         Ok(())
     }
@@ -305,6 +318,6 @@ impl Store {
         let sql = "SELECT digest FROM operations WHERE key = ?1
                    UNION ALL SELECT digest FROM absorbed_keys WHERE key = ?1
                    UNION ALL SELECT digest FROM finished_operations WHERE key = ?1";
-        self.value(sql, [key])
+        self.sqlite.value(sql, [key])
     }
 }

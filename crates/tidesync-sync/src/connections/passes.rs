@@ -3,19 +3,17 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use tidesync_queue::{Result, StoreError};
+use tidesync_queue::Result;
 
 use super::Connections;
 use crate::{
-    ConnId, Rights,
+    ConnId, RIGHTS_CHANGED, Rights,
     ledger::Ledger,
     timers::{Timers, earliest},
 };
 
 /// How soon an idle connection is closed once its token is revoked. Nothing passes meanwhile.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-
-const CHANGED: &str = "the rights have changed: connect again";
 
 /// The rights of the connections that have signed in.
 #[derive(Debug, Default)]
@@ -66,14 +64,19 @@ impl Connections {
                 suspect = passes.rights.keys().copied().collect();
             }
         }
-        for conn in suspect {
-            let held = self.passes.rights.get(&conn);
-            if let Some((held, hash)) = held.and_then(|held| Some((held, held.token?))) {
-                match Rights::of_token(&ledger.store, hash) {
-                    Ok(Some(granted)) if granted == **held => {}
-                    Ok(_) | Err(StoreError::Damaged) => self.close(ledger, conn, CHANGED.into())?,
-                    Err(error) => return Err(error),
-                }
+        let held = |conn| Some((conn, passes.rights.get(&conn)?.token?));
+        let (conns, hashes): (Vec<_>, Vec<_>) = suspect.into_iter().filter_map(held).unzip();
+        if conns.is_empty() {
+            return Ok(());
+        }
+        for ((conn, json), hash) in conns
+            .into_iter()
+            .zip(ledger.store.grants(&hashes)?)
+            .zip(hashes)
+        {
+            let granted = json.and_then(|json| Rights::of_stored(hash, &json).ok());
+            if granted.as_ref() != self.passes.rights.get(&conn).map(|held| &**held) {
+                self.close(ledger, conn, RIGHTS_CHANGED.into())?;
             }
         }
         Ok(())
@@ -88,6 +91,6 @@ impl Connections {
         let conns: Vec<_> = its.map(|(conn, _)| *conn).collect();
         conns
             .into_iter()
-            .try_for_each(|conn| self.close(ledger, conn, CHANGED.into()))
+            .try_for_each(|conn| self.close(ledger, conn, RIGHTS_CHANGED.into()))
     }
 }

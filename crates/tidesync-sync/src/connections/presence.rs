@@ -8,7 +8,8 @@ use super::Connections;
 use crate::{
     ConnId, Event,
     ledger::Ledger,
-    presence::{Hearer, Notice, Rooms, SIGNAL_BYTES_MAX, Speaker},
+    node::Word,
+    presence::{Hearer, Notice, Rooms, SIBLINGS, SIGNAL_BYTES_MAX, Speaker},
     session::{Fault, Session},
     wire::{Channel, Message, WireError},
 };
@@ -51,6 +52,12 @@ impl Connections {
                 }
                 Hearer::Guest(conn) => self.tell(conn, &doc, notice),
                 Hearer::Remotes { except } => {
+                    if let Some(shared) = ledger.store.shared().filter(|_| except != Some(SIBLINGS))
+                    {
+                        shared.broadcast(
+                            Word::Presence(doc.space().clone(), doc.id(), notice.clone()).encode(),
+                        );
+                    }
                     self.tell_followers(except, &doc, &notice);
                     for conn in self
                         .diallers

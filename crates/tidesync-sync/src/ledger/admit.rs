@@ -279,7 +279,7 @@ impl Ledger {
         }
         let summary = Summary::of_snapshot(snapshot).encode();
         let record = Record {
-            pos: self.store.next_pos(space)?,
+            pos: self.next_pos(doc, space)?,
             doc: key,
             key: entry.key,
             origin,
@@ -298,8 +298,6 @@ impl Ledger {
         self.store.put(space, &record, &summary, None)?;
         self.store
             .put_snapshot((space, key), &row, &summary, &entry.payload)?;
-        self.turn.grown.insert(space);
-        self.turn.changed.push(doc.clone());
         self.indexes.forget(doc);
         self.make_stale(doc);
         Ok(())

@@ -171,6 +171,18 @@ impl Indexes {
         Ok(self.cache.get_mut(doc))
     }
 
+    /// A document's index, if it is in memory.
+    pub(crate) fn peek(&self, doc: &DocRef) -> Option<&Index> {
+        self.cache.peek(doc).or_else(|| self.awaited.peek(doc))
+    }
+
+    pub(crate) fn retain(&mut self, keeps: impl Fn(&DocRef) -> bool) {
+        let docs = self.cache.iter().chain(&self.awaited).map(|(doc, _)| doc);
+        for doc in Vec::from_iter(docs.filter(|doc| !keeps(doc)).cloned()) {
+            self.forget(&doc);
+        }
+    }
+
     pub(crate) fn insert(&mut self, doc: DocRef, index: Index) {
         self.cache.put(doc, index);
         if self.cache.len() > self.count_max {

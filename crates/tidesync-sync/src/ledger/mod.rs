@@ -6,6 +6,7 @@ mod graph;
 mod index;
 mod quota;
 mod removal;
+mod siblings;
 mod stored;
 mod summary;
 
@@ -23,10 +24,13 @@ pub(crate) use index::{Index, Indexes, is_small};
 use lru::LruCache;
 pub use quota::Quota;
 pub use removal::NotRemoved;
+use siblings::Siblings;
 pub use stored::{Existence, Stored};
 pub(crate) use summary::{Summary, fingerprint};
 use tidesync_doc::{Batch, Clock, DocId, DocRef, Space};
-use tidesync_queue::{DocKey, DocumentRow, Origin, Record, Result, SpaceKey, Store, StoreError};
+use tidesync_queue::{
+    DocKey, DocumentRow, Origin, Pos, Record, Result, SpaceKey, Store, StoreError,
+};
 use uuid::Uuid;
 
 use crate::{
@@ -48,6 +52,7 @@ pub(crate) struct Ledger {
     pub(crate) queue: Queue,
     pub(crate) desk: Desk,
     pub(crate) scribes: Scribes,
+    pub(crate) siblings: Siblings,
     /// The generation of each document that the app has loaded.
     pub(crate) open: HashMap<DocRef, u64>,
     pub(crate) generations: u64,
@@ -115,6 +120,7 @@ impl Ledger {
             queue: Queue::new(store.seq_at_open()),
             desk: Desk::default(),
             scribes: Scribes::default(),
+            siblings: Siblings::default(),
             store,
             settings,
             upkeep: Upkeep::default(),
@@ -143,13 +149,18 @@ impl Ledger {
     /// Whether a run of this store made the actor.
     pub(crate) fn is_own(&self, actor: &[u8]) -> Result<bool> {
         match actor.first_chunk() {
-            Some(epoch) if actor.len() == 16 => self.store.had_epoch(u64::from_be_bytes(*epoch)),
+            Some(epoch) if actor.len() == 16 => {
+                let epoch = u64::from_be_bytes(*epoch);
+                Ok(self.is_shared() && epoch == self.store.epoch()
+                    || self.store.had_epoch(epoch)?)
+            }
             _ => Ok(false),
         }
     }
 
     /// A document's index, if the document exists.
     pub(crate) fn index(&mut self, doc: &DocRef) -> Result<Option<&mut Index>> {
+        self.claim(doc.space())?;
         self.indexes.get(&self.store, doc)
     }
 
@@ -184,13 +195,19 @@ impl Ledger {
         if let (None, Some(name)) = (doc.name(), named.name()) {
             self.store.name_document(key, name)?;
         }
+        // Devices deliver to a shared database, so its relays' own edits are owed to no one.
+        let (origin, edits) = match (self.is_shared(), addition.origin) {
+            (true, Origin::LOCAL) => (Origin::connection(self.store.epoch()), 0),
+            (true, origin) => (origin, 0),
+            (false, origin) => (origin, addition.edits),
+        };
         let record = Record {
-            pos: self.store.next_pos(space)?,
+            pos: self.next_pos(doc, space)?,
             doc: key,
             key: addition.key,
-            origin: addition.origin,
-            edits: addition.edits,
-            edits_through: edits_before + addition.edits,
+            origin,
+            edits,
+            edits_through: edits_before + edits,
             work: batch.len() as u64 + batch.ops(),
             size: batch.size() as u64,
             stored_size: Some(addition.packed.len() as u64),
@@ -198,23 +215,41 @@ impl Ledger {
         let summary = Summary::of(batch);
         self.store
             .put(space, &record, &summary.encode(), Some(addition.packed))?;
+        self.turn.has_originals |= !addition.origin.is_connection();
+        self.index_record(doc, &record, &summary, batch)?;
+        if self.existing_index(doc)?.small_records >= self.settings.fold_records {
+            self.upkeep.request(doc, Need::Fold);
+        }
+        self.consider_upkeep(doc)?;
+        Ok(record)
+    }
+
+    /// Takes the position of a document's next record, and has its readers told.
+    fn next_pos(&mut self, doc: &DocRef, space: SpaceKey) -> Result<Pos> {
+        let pos = self.store.next_pos(space)?;
         self.turn.grown.insert(space);
         self.turn.changed.push(doc.clone());
-        self.turn.has_originals |= !addition.origin.is_connection();
+        if self.is_shared() {
+            self.siblings.add(doc.space(), pos);
+        }
+        Ok(pos)
+    }
 
+    fn index_record(
+        &mut self,
+        doc: &DocRef,
+        record: &Record,
+        summary: &Summary,
+        batch: &Batch,
+    ) -> Result<()> {
         let batch_bytes = self.settings.batch_bytes;
-        let fold_records = self.settings.fold_records;
         let index = self.existing_index(doc)?;
-        index.add(&record, &summary, batch_bytes);
+        index.add(record, summary, batch_bytes);
         if let Some(graph) = &mut index.graph {
             graph.add_batch(batch);
         }
-        if index.small_records >= fold_records {
-            self.upkeep.request(doc, Need::Fold);
-        }
         self.indexes.learn(doc, batch.headers().map(|h| h.hash));
-        self.consider_upkeep(doc)?;
-        Ok(record)
+        Ok(())
     }
 
     /// Packs a batch and [appends](Self::append) it under a new key.
@@ -246,6 +281,13 @@ impl Ledger {
             let batch = batch.clone();
             self.ready.push(Event::Changed { generation, batch });
         }
+    }
+
+    /// Drops all that is in memory of a document whose history is replaced, and the work on it.
+    fn void(&mut self, doc: &DocRef, key: DocKey) {
+        self.upkeep.cancel(doc, key, self.now);
+        self.indexes.forget(doc);
+        self.make_stale(doc);
     }
 
     /// Voids the loaded copy of a document. Its edits fail until it is opened again.

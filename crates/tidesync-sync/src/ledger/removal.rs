@@ -195,9 +195,7 @@ impl Ledger {
         self.store.clear_document(space, key)?;
         self.store.clear_set_aside(space, key)?;
         self.store.set_life(key, life, is_forgotten)?;
-        self.upkeep.cancel(doc, key, self.now);
-        self.indexes.forget(doc);
-        self.make_stale(doc);
+        self.void(doc, key);
         self.turn.relaned.insert(key);
         self.turn.progressed.insert(key);
         Ok(())

@@ -42,10 +42,17 @@ pub enum SaveError {
 }
 
 impl Node {
-    pub(super) fn append(&mut self, staged: &Staged) -> Result<()> {
+    pub(super) fn append(&mut self, generation: u64, staged: &Staged) -> Result<()> {
         let Staged { doc, batch, edits } = staged;
-        let appended =
-            self.attempt(|ledger, _| ledger.append_batch(doc, batch, Origin::LOCAL, *edits));
+        let appended = self.attempt(|ledger, _| {
+            ledger.claim(doc.space())?;
+            if ledger.is_shared() && ledger.open.get(doc) != Some(&generation) {
+                return Err(StoreError::Failed(format!(
+                    "another relay has replaced {doc}"
+                )));
+            }
+            ledger.append_batch(doc, batch, Origin::LOCAL, *edits)
+        });
         // Tickets are out for these edits, so even damage must fail the turn.
         appended
             .map(drop)
@@ -87,6 +94,9 @@ impl Node {
 
     /// Says that a load of a document has left memory.
     pub fn release(&mut self, doc: &DocRef, generation: u64) {
+        if let Some(staged) = self.staged.remove(&generation) {
+            let _ = self.append(generation, &staged);
+        }
         if self.ledger.open.get(doc) == Some(&generation) {
             self.ledger.open.remove(doc);
         }
@@ -94,6 +104,9 @@ impl Node {
 
     /// Starts or stops giving [`Event::Arrived`](crate::Event::Arrived) for a space.
     pub fn report_arrivals(&mut self, space: Space, is_wanted: bool) {
+        if is_wanted {
+            let _ = self.attempt(|ledger, _| ledger.claim(&space));
+        }
         match is_wanted {
             true => self.ledger.reported.insert(space),
             false => self.ledger.reported.remove(&space),
@@ -117,6 +130,7 @@ impl Node {
 
     /// Drops a document from this store alone.
     pub fn forget(&mut self, doc: &DocRef) -> Result<Result<(), NotRemoved>> {
+        self.store().require_own("forget a document")?;
         self.write(|ledger, _| ledger.forget(doc))
     }
 
@@ -141,6 +155,9 @@ impl Node {
         generation: u64,
         batch: &Batch,
     ) -> Result<Ticket, SaveError> {
+        if self.ledger.is_shared() {
+            self.attempt(|ledger, _| ledger.claim(doc.space()))?;
+        }
         if self.ledger.open.get(doc) != Some(&generation) {
             return Err(SaveError::Stale);
         }
@@ -158,7 +175,7 @@ impl Node {
             .is_some_and(|staged| !staged.batch.fits(batch, batch_bytes))
             && let Some(full) = self.staged.remove(&generation)
         {
-            self.append(&full)?;
+            self.append(generation, &full)?;
         }
         let (space, key, saved_edits, is_new) = self.attempt(|ledger, _| {
             let index = match batch.is_empty() {

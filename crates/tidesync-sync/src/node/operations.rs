@@ -78,6 +78,7 @@ impl Node {
         work: impl FnOnce(&Connection) -> Result<T, E>,
     ) -> Result<Result<Result<T, E>, Mishap>> {
         let store = &mut self.ledger.store;
+        store.require_own("run SQL for SQLite")?;
         let outcome = store
             .host_guest(std::time::Duration::MAX, work)
             .and_then(|result| {

@@ -219,6 +219,11 @@ impl Ledger {
                     true => Step::Done(Verdict::Skipped),
                     false => self.run_one(&caller, &arrival, &mut round)?,
                 };
+                // Relays that each ran several in one transaction could deadlock on the app's rows.
+                if self.is_shared() {
+                    self.save_edits(std::mem::take(&mut round.written))?;
+                    self.let_go()?;
+                }
                 let verdict = match step {
                     Step::Done(verdict) => verdict,
                     Step::Call(handler, request) => {
@@ -334,12 +339,17 @@ impl Ledger {
         call: &Call,
         result: Result<Reply, Failure>,
     ) -> Result<Option<Verdict>> {
-        let mut written = Vec::new();
-        match self.accept_reply(result, &mut written)? {
-            Ok(reply) => self.record_run(&call.subject, &call.keys, &reply)?,
-            Err(failure) => return Ok(Some(failure.into())),
+        // Another relay may have run it meanwhile.
+        if self.store.has_seen(&call.subject, call.keys.own.0)? {
+            return self.let_go().map(|()| None);
         }
-        self.save_edits(written).map(|()| None)
+        let mut written = Vec::new();
+        let result = self.accept_reply(result, &mut written)?;
+        if let Ok(reply) = &result {
+            self.record_run(&call.subject, &call.keys, reply)?;
+        }
+        self.save_edits(written)?;
+        self.let_go().map(|()| result.err().map(Verdict::from))
     }
 
     /// Undoes what a failed turn did here. Its callers must send their operations again.

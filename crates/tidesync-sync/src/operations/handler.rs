@@ -1,6 +1,6 @@
 //! What a receiver's app supplies: handlers by endpoint, and what they return.
 
-use std::{collections::HashMap, fmt, pin::Pin, sync::Arc, time::Duration};
+use std::{any::Any, collections::HashMap, fmt, pin::Pin, sync::Arc, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 use tidesync_doc::{DocError, DocRef, Editor};
@@ -16,11 +16,13 @@ pub(super) type Edit = Box<dyn FnOnce(&mut Editor) -> Result<(), DocError> + Sen
 pub(super) type Running = Pin<Box<dyn Future<Output = Result<Reply, Failure>> + Send>>;
 pub(super) type Transactional =
     dyn Fn(&Request, &Connection) -> Result<Reply, Failure> + Send + Sync;
+pub(super) type OnShared = dyn Fn(&Request, &dyn Any) -> Result<Reply, Failure> + Send + Sync;
 pub(super) type Outside = dyn Fn(Request) -> Running + Send + Sync;
 
 #[derive(Clone)]
 pub(super) enum Handler {
     Transactional(Arc<Transactional>),
+    OnShared(Arc<OnShared>),
     Outside(Arc<Outside>),
 }
 
@@ -42,6 +44,28 @@ impl Handlers {
         handler: impl Fn(&Request, &Connection) -> Result<Reply, Failure> + Send + Sync + 'static,
     ) -> Self {
         self.with(endpoint, Handler::Transactional(Arc::new(handler)))
+    }
+
+    /// Like [`on`](Self::on), for a shared database, whose own handle the handler is given.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn on_shared(
+        self,
+        endpoint: &str,
+        handler: impl Fn(&Request, &dyn Any) -> Result<Reply, Failure> + Send + Sync + 'static,
+    ) -> Self {
+        self.with(endpoint, Handler::OnShared(Arc::new(handler)))
+    }
+
+    /// An endpoint whose handler was written for the other kind of store.
+    #[doc(hidden)]
+    pub fn misfit(&self, is_shared: bool) -> Option<&str> {
+        let misfits = self.0.iter().filter(|(_, handler)| match handler {
+            Handler::Transactional(_) => is_shared,
+            Handler::OnShared(_) => !is_shared,
+            Handler::Outside(_) => false,
+        });
+        misfits.map(|(endpoint, _)| &**endpoint).min()
     }
 
     /// Runs an endpoint's operations **at least once**, for effects outside the database.

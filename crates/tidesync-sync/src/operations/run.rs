@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use tidesync_queue::{Digest, Result, StoreError};
+use tidesync_queue::{Digest, Mishap, Result, StoreError};
 use uuid::Uuid;
 
 use super::{
     Caller, Failure, Kind, Payload, Reply, Request,
     desk::Arrival,
-    handler::{Handler, Outside, Transactional},
+    handler::{Handler, OnShared, Outside, Transactional},
     request::{pack, unpack},
     scribe::Written,
 };
@@ -24,7 +24,7 @@ pub(super) struct Round {
 
 /// What is recorded once an operation has run.
 pub(super) struct Keys {
-    own: (Uuid, Digest),
+    pub(super) own: (Uuid, Digest),
     absorbed: Vec<Uuid>,
 }
 
@@ -40,6 +40,15 @@ impl Keys {
 pub(super) enum Step {
     Done(Verdict),
     Call(Arc<Outside>, Request),
+}
+
+fn failed(request: &Request, mishap: &Mishap) -> Failure {
+    tracing::warn!(endpoint = request.endpoint, %mishap, "a handler failed");
+    match mishap {
+        // The database's words may quote the app's data.
+        Mishap::Rejected(_) => Failure::retry("the handler failed"),
+        _ => Failure::retry(format_args!("the handler failed: {mishap}")),
+    }
 }
 
 impl Ledger {
@@ -79,6 +88,7 @@ impl Ledger {
                 Err(Failure::busy("another request with this key is running"))
             }
             Some(Handler::Transactional(handler)) => self.transact(&**handler, request, round)?,
+            Some(Handler::OnShared(handler)) => self.transact_shared(&**handler, request, round)?,
             None => Err(Failure::refuse(format_args!(
                 "the receiver has no handler for {:?}",
                 request.endpoint
@@ -123,12 +133,30 @@ impl Ledger {
     ) -> Result<Result<Payload, Failure>> {
         let limit = self.settings.sql_time;
         let result = (self.store).host_guest(limit, |sql| handler(request, sql))?;
-        let result = result.unwrap_or_else(|mishap| {
-            tracing::warn!(endpoint = request.endpoint, %mishap, "a handler failed");
-            Err(Failure::retry(format_args!("the handler failed: {mishap}")))
-        });
+        let result = result.unwrap_or_else(|mishap| Err(failed(request, &mishap)));
         let result = self.accept_reply(result, &mut round.written)?;
         round.is_lost = !self.store.end_guest(result.is_ok())?;
+        Ok(result)
+    }
+
+    fn transact_shared(
+        &mut self,
+        handler: &OnShared,
+        request: &Request,
+        round: &mut Round,
+    ) -> Result<Result<Payload, Failure>> {
+        let mut result = Err(Failure::retry("the handler needs a shared database"));
+        if let Some(shared) = self.store.shared_mut() {
+            let hosted = shared.host_guest(self.settings.sql_time, &mut |guest| {
+                result = handler(request, guest);
+                result.is_ok()
+            })?;
+            result = hosted.map_or_else(|mishap| Err(failed(request, &mishap)), |()| result);
+        }
+        let result = self.accept_reply(result, &mut round.written)?;
+        if let Some(shared) = self.store.shared_mut().filter(|_| result.is_err()) {
+            shared.undo_guest()?;
+        }
         Ok(result)
     }
 

@@ -30,6 +30,10 @@ impl Default for Scribes {
 }
 
 impl Scribes {
+    pub(crate) fn documents(&self) -> impl Iterator<Item = &DocRef> {
+        self.0.iter().map(|(doc, _)| doc)
+    }
+
     pub(crate) fn forget(&mut self, doc: &DocRef) {
         self.0.pop(doc);
     }
@@ -42,6 +46,7 @@ impl Ledger {
         edits: Vec<(DocRef, Edit)>,
         written: &mut Written,
     ) -> Result<Result<(), Failure>> {
+        self.claim_all(&edits.iter().map(|(doc, _)| doc.space().clone()).collect())?;
         let before = written.len();
         for (doc, edit) in edits {
             let outcome = match self.write_edit(&doc, edit, written) {

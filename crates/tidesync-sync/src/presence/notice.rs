@@ -48,6 +48,9 @@ impl Notice {
     }
 }
 
+/// A number that no connection has.
+pub(crate) const SIBLINGS: ConnId = ConnId(u64::MAX);
+
 /// Where a notice comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Speaker {
@@ -59,6 +62,10 @@ pub(crate) enum Speaker {
 }
 
 impl Speaker {
+    /// The other relays on a shared database. They count as one remote, which also tells a
+    /// newcomer who is there.
+    pub(crate) const SIBLINGS: Self = Self::Remote(SIBLINGS);
+
     pub(super) fn conn(self) -> Option<ConnId> {
         match self {
             Self::App => None,

@@ -97,6 +97,14 @@ impl Listener {
         self.channels.iter().flatten().map(|open| open.feed.space)
     }
 
+    pub(crate) fn serves(&self, space: &Space) -> bool {
+        self.source.terms.serves(space)
+    }
+
+    pub(crate) fn space_names(&self) -> impl Iterator<Item = &Space> {
+        self.channels.iter().flatten().map(|open| &open.name)
+    }
+
     pub(crate) fn handle(
         &mut self,
         ledger: &mut Ledger,
@@ -181,11 +189,12 @@ impl Listener {
             return Err(out_of_order("the space is subscribed already"));
         }
         let channel = self.channels.len() as Channel;
-        if !self.source.terms.serves(&name) {
+        if !self.serves(&name) {
             self.channels.push(None);
             out.push(&Message::Denied { channel });
             return Ok(());
         }
+        ledger.claim(&name)?;
         let space = ledger.store.ensure_space(name.as_str())?;
         let (end, known) = (ledger.store.end(space)?, ledger.store.knows(space, mark)?);
         let readable = self.source.terms.access.readable_in(&name);
@@ -228,7 +237,7 @@ impl Listener {
     }
 
     fn list(&mut self, ledger: &Ledger, name: &Space, out: &mut FrameWriter) -> Result<(), Fault> {
-        let is_served = self.source.terms.serves(name);
+        let is_served = self.serves(name);
         match ledger.store.space(name.as_str())?.filter(|_| is_served) {
             _ if self.listing.is_some() => return Err(out_of_order("a listing is under way")),
             Some(space) => self.listing = Some((space, None)),

@@ -144,6 +144,10 @@ impl Stock {
         self.dialled.as_ref().map(|dialled| dialled.space)
     }
 
+    pub(crate) fn space(&self) -> &Space {
+        &self.space
+    }
+
     pub(crate) fn documents(&self) -> impl Iterator<Item = DocId> {
         self.exchanges.keys().copied()
     }

@@ -40,6 +40,7 @@ impl Ledger {
     /// Sets the timers that a document's state calls for.
     pub(crate) fn consider_upkeep(&mut self, doc: &DocRef) -> Result<()> {
         let (now, least) = (self.now, self.settings.compact_work_min);
+        self.claim(doc.space())?;
         let is_open = self.open.contains_key(doc);
         let index = self.indexes.get(&self.store, doc)?;
         let Some(index) = index.filter(|index| !index.damaged && index.clock.actors() > 0) else {
@@ -142,8 +143,10 @@ impl Ledger {
         let index = self.existing_index(doc)?;
         index.unproved &= !covered_all;
         if is_worth_it {
-            index.base_work += covered_work.min(index.tail_work);
-            index.tail_work = index.tail_work.saturating_sub(covered_work);
+            // From the records, since another relay's snapshot may have shortened the tail.
+            let left = tail.iter().map(|record| record.work).sum::<u64>() - covered_work;
+            index.base_work += index.tail_work.saturating_sub(left);
+            index.tail_work = left;
             self.upkeep.request(doc, Need::Fold);
         }
         Ok(())

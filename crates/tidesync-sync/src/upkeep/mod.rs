@@ -150,6 +150,15 @@ impl Upkeep {
         self.shrink_at = Some(now + compaction::SHRINK_QUIET);
     }
 
+    pub(crate) fn void_jobs(&mut self) {
+        self.void.extend(self.running.keys().cloned());
+    }
+
+    /// The documents whose jobs are running.
+    pub(crate) fn documents(&self) -> impl Iterator<Item = &DocRef> {
+        self.running.keys()
+    }
+
     /// While this holds, nothing may be added to the document.
     pub(crate) fn is_rebuilding(&self, doc: &DocRef) -> bool {
         self.running.get(doc) == Some(&Running::Rebuilding)
@@ -230,7 +239,9 @@ impl Ledger {
     pub(crate) fn start_jobs(&mut self) -> Vec<Done> {
         let mut done = Vec::new();
         while let Some(doc) = self.next_compaction() {
-            let work = self.prepare_compaction(&doc).map(Some);
+            let work = self
+                .claim(doc.space())
+                .and_then(|()| self.prepare_compaction(&doc).map(Some));
             done.extend(self.start(doc, Running::Compacting, work));
         }
         while let Some((doc, need)) = self.upkeep.next_need() {

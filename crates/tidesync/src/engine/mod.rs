@@ -41,6 +41,8 @@ const TURN_TIME_MAX: Duration = Duration::from_millis(2);
 
 const LINGER_TIME: Duration = Duration::from_millis(8);
 
+const SHARED_COMMANDS_MAX: usize = 256;
+
 pub(crate) enum Command {
     Edit(Edit),
     Frame(ConnId, Frame, Charge),
@@ -134,11 +136,18 @@ impl Commits {
 }
 
 impl Engine {
-    pub(crate) fn start(store: Store, config: &Config) -> Result<Handle> {
+    pub(crate) fn start(mut store: Store, config: &Config) -> Result<Handle> {
         let (commands, inbox) = mpsc::channel();
         let (changed, changes) = watch::channel(());
         let (_alive, alive) = watch::channel(());
         let handle = Handle::new(commands, changes, alive);
+        if let Some(shared) = store.shared_mut() {
+            let handle = handle.clone();
+            shared.listen(Box::new(move |word| {
+                let hear = move |engine: &mut Engine| engine.node.hear_sibling(&word);
+                let _ = handle.send(Command::Call(Box::new(hear)));
+            }));
+        }
         let clock = Clock::start();
         let engine = Self {
             node: Node::new(store, config.settings(), clock.now()),
@@ -221,6 +230,9 @@ impl Engine {
         self.node.begin(self.now());
         let began = self.now();
         self.has_shown = false;
+        if self.node.store().shared().is_some() {
+            return self.gather_shared(next, inbox);
+        }
         loop {
             if let Some(stopped) = next.and_then(|command| self.obey(command)) {
                 return Some(stopped);
@@ -235,6 +247,25 @@ impl Engine {
                 None => return None,
             }
         }
+    }
+
+    /// On a shared database a turn takes only what has gathered by its start, so that all of its
+    /// spaces are claimed in one round trip.
+    fn gather_shared(
+        &mut self,
+        first: Option<Command>,
+        inbox: &mpsc::Receiver<Command>,
+    ) -> Option<Stopped> {
+        let commands = first.into_iter().chain(inbox.try_iter());
+        let commands: Vec<_> = commands.take(SHARED_COMMANDS_MAX).collect();
+        self.node
+            .foresee(commands.iter().filter_map(|command| match command {
+                Command::Frame(conn, frame, _) => Some((*conn, frame)),
+                _ => None,
+            }));
+        let stop = commands.into_iter().find_map(|command| self.obey(command));
+        self.node.foresee(std::iter::empty());
+        stop
     }
 
     fn obey(&mut self, command: Command) -> Option<Stopped> {
@@ -303,6 +334,8 @@ impl Engine {
         let mut waiters = std::mem::take(&mut self.waiters);
         waiters.retain_mut(|is_done| !is_done(self));
         self.waiters.append(&mut waiters);
+        self.node.rest();
+        self.dispatch();
         if self.eventful {
             self.changed.send_replace(());
         }

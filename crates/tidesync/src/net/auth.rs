@@ -8,7 +8,7 @@ use std::{
 use futures::future::BoxFuture;
 use hyper::{Request, header::AUTHORIZATION};
 use percent_encoding::percent_decode_str;
-use tidesync_sync::{Access, Rights, wire::printable};
+use tidesync_sync::{Access, RIGHTS_CHANGED, Rights, wire::printable};
 use tokio::time::{sleep, timeout};
 
 use super::Context;
@@ -119,7 +119,7 @@ impl Auth {
             }
             match Box::pin(self.admit(context, token)).await {
                 Ok(access) if grants(&access) != grants(granted) => {
-                    return "the rights have changed: connect again".into();
+                    return RIGHTS_CHANGED.into();
                 }
                 Err(Denial::SignIn(reason)) => return printable(&reason),
                 Ok(_) | Err(Denial::Unavailable(_)) => {}

@@ -186,6 +186,9 @@ impl Listen {
 
     fn door(&self, replica: &Replica) -> Result<Arc<Door>> {
         let spaces = self.spaces.as_deref().map(super::parse_spaces);
+        if let Some(endpoint) = self.handlers.misfit(replica.shared.has_siblings) {
+            return Err(Error::WrongStore(endpoint.into()));
+        }
         Ok(Arc::new(Door {
             context: replica.shared.network.context.clone(),
             offer: tidesync_sync::Listen {

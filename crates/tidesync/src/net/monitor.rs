@@ -25,11 +25,15 @@ fn unavailable(error: Error) -> Problem {
     Problem(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
 }
 
-/// Healthy means that the store's thread answers, and that its last write worked.
+/// Healthy means that the store's thread answers, and that its last write worked. A shared database
+/// must answer instead, since a relay that gets no traffic would never write again.
 pub(super) async fn health(context: &Context) -> Result<Response, Problem> {
-    let is_failing = context
-        .engine
-        .wait(|engine| Ok(Some(engine.commits.is_failing)));
+    let is_failing = context.engine.wait(|engine| {
+        Ok(Some(match engine.node.store().shared() {
+            Some(shared) => shared.ends(&[]).is_err(),
+            None => engine.commits.is_failing,
+        }))
+    });
     match is_failing.await.map_err(unavailable)? {
         false => Ok(respond(StatusCode::OK, "text/plain", "ok\n".into())),
         true => Err(Problem(

@@ -70,6 +70,7 @@ impl Replica {
 
     async fn prepare(&self, operation: Operation) -> Result<(OperationReceipt, Queueing)> {
         let shared = &self.shared;
+        shared.require_outbox("queue an operation")?;
         let new = operation.check(&shared.config, &shared.keys).await?;
         let (receipt, saving) = OperationReceipt::new(new.request.key, shared.engine.clone());
         Ok((receipt, Queueing { new, saving }))

@@ -1,36 +1,31 @@
-//! How many bytes each space and document takes.
-//!
 //! A space's total is stored only once it has moved far enough, so that an edit does not write one
 //! more page. A crash leaves it off by less than that.
 
 use rusqlite::params;
 
-use crate::{DocKey, Pos, Result, SpaceKey, Store, keys::POS_MAX};
-
-/// What a record takes in the store beside its body.
-pub const RECORD_OVERHEAD: u64 = 96;
+use super::Sqlite;
+use crate::{DocKey, Pos, RECORD_OVERHEAD, Result, Snapshots, SpaceKey, Usage, keys::POS_MAX};
 
 const DRIFT_MAX: u64 = 64 << 10;
 
-impl Store {
-    /// The size of the database, with what is still in its write-ahead log.
-    pub fn file_bytes(&self) -> Result<u64> {
+impl Usage for Sqlite {
+    fn file_bytes(&self) -> Result<u64> {
         let sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
         Ok(self.value(sql, [])?.unwrap_or(0))
     }
 
-    /// About how much a space takes.
-    pub fn space_bytes(&self, space: SpaceKey) -> Result<u64> {
+    fn space_bytes(&self, space: SpaceKey) -> Result<u64> {
         let stored = self.value("SELECT bytes FROM spaces WHERE key = ?", [space])?;
         let drift = self.drifts.get(&space).copied().unwrap_or(0);
         Ok(stored.unwrap_or(0u64).saturating_add_signed(drift))
     }
 
-    /// How much a document takes.
-    pub fn document_bytes(&self, space: SpaceKey, doc: DocKey) -> Result<u64> {
+    fn document_bytes(&self, space: SpaceKey, doc: DocKey) -> Result<u64> {
         Ok(self.content_bytes(space, doc)? + self.set_aside_bytes(doc)?)
     }
+}
 
+impl Sqlite {
     pub(crate) fn set_aside_bytes(&self, doc: DocKey) -> Result<u64> {
         Ok(self
             .value(

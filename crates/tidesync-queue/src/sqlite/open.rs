@@ -9,6 +9,7 @@ use std::{
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
+use super::SCHEMA;
 use crate::{Result, Store, StoreError};
 
 /// The storage format that this release writes.
@@ -16,8 +17,6 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// "tide", in the header of every store.
 const APPLICATION_ID: i32 = 0x7469_6465;
-
-pub(crate) const SCHEMA: &str = include_str!("schema.sql");
 
 const FULL: i64 = 2;
 
@@ -29,7 +28,7 @@ impl Store {
         recognise_untouched(path)?;
         let lock = lock(path)?;
         let mut store = Self::on_connection(Connection::open(path)?, epoch)?;
-        store.lock = Some(lock);
+        store.sqlite.lock = Some(lock);
         Ok(store)
     }
 
@@ -60,9 +59,9 @@ impl Store {
             other => other?,
         };
         let settings = "PRAGMA query_only = OFF; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
-        store.connection.execute_batch(settings)?;
+        store.sqlite.connection.execute_batch(settings)?;
         // A busy writer lets go only for moments, which SQLite's own growing waits would miss.
-        store.connection.busy_handler(Some(|tries| {
+        store.sqlite.connection.busy_handler(Some(|tries| {
             std::thread::sleep(Duration::from_micros(100));
             tries < 100_000
         }))?;
@@ -91,13 +90,13 @@ impl Store {
 
         let mut store = Self::new(connection, epoch);
         if !exists {
-            store.begin()?;
-            store.connection.execute_batch(&format!(
+            store.sqlite.begin()?;
+            store.sqlite.connection.execute_batch(&format!(
                 "{SCHEMA} PRAGMA application_id = {APPLICATION_ID};
                  PRAGMA user_version = {FORMAT_VERSION};"
             ))?;
         }
-        let last = store.value("SELECT max(seq) FROM operations", [])?;
+        let last = store.sqlite.value("SELECT max(seq) FROM operations", [])?;
         store.seq_at_open = last.unwrap_or(0);
         store.seal_after_crash()?;
         store.commit()?;

@@ -1,26 +1,10 @@
-//! Each compacted document's one snapshot.
-
 use rusqlite::params;
-use uuid::Uuid;
 
-use crate::{DocKey, Pos, Result, SpaceKey, Store, blob::Checked};
+use super::Sqlite;
+use crate::{DocKey, Result, SnapshotRow, Snapshots, SpaceKey, blob::Checked};
 
-/// What is known of a snapshot without reading it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct SnapshotRow {
-    /// The idempotency key under which it is sent.
-    pub key: Uuid,
-    /// It holds every record of its document up to this position.
-    pub covers: Pos,
-    /// Whether this replica has seen it load. Until then it replaces no record.
-    pub proved: bool,
-    /// Its size in bytes.
-    pub size: u64,
-}
-
-impl Store {
-    /// A document's snapshot, if it has one.
-    pub fn snapshot(&self, doc: DocKey) -> Result<Option<SnapshotRow>> {
+impl Snapshots for Sqlite {
+    fn snapshot(&self, doc: DocKey) -> Result<Option<SnapshotRow>> {
         let sql = "SELECT key, covers, proved, length(body) FROM snapshots WHERE doc = ?";
         self.row(sql, [doc], |row| {
             Ok(SnapshotRow {
@@ -32,18 +16,15 @@ impl Store {
         })
     }
 
-    /// The summary of a snapshot that must exist.
-    pub fn snapshot_summary(&self, doc: DocKey) -> Result<Vec<u8>> {
+    fn snapshot_summary(&self, doc: DocKey) -> Result<Vec<u8>> {
         self.blob("SELECT summary FROM snapshots WHERE doc = ?", doc.0)
     }
 
-    /// The bytes of a snapshot that must exist.
-    pub fn snapshot_body(&self, doc: DocKey) -> Result<Vec<u8>> {
+    fn snapshot_body(&self, doc: DocKey) -> Result<Vec<u8>> {
         self.blob("SELECT body FROM snapshots WHERE doc = ?", doc.0)
     }
 
-    /// Replaces a document's snapshot.
-    pub fn put_snapshot(
+    fn put_snapshot(
         &mut self,
         (space, doc): (SpaceKey, DocKey),
         row: &SnapshotRow,

@@ -1,0 +1,92 @@
+//! An app's own SQL, in the transaction that records an operation's key.
+
+use std::{
+    any::Any,
+    cell::Cell,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
+
+use deadpool_postgres::Object;
+use tidesync_queue::{Mishap, Result};
+use tokio::runtime::Handle;
+use tokio_postgres::{Client, error::SqlState};
+
+use crate::{
+    Transaction,
+    connection::{explain, sql, wait},
+    transaction::Open,
+};
+
+/// Deferred constraints are checked here, so that the handler fails and not the commit. The
+/// savepoint is there only to find out whether the transaction still is.
+const FAREWELL: &str =
+    "RELEASE tidesync_guest; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL statement_timeout TO DEFAULT";
+
+/// What a handler is run with.
+pub struct Guest {
+    client: Arc<Object>,
+    driver: Handle,
+    limit: Duration,
+    is_late: Cell<bool>,
+}
+
+impl Guest {
+    /// Runs a handler's work in the transaction, and gives `None` if it passes the time limit.
+    pub fn run<T>(&self, work: impl AsyncFnOnce(&Client) -> T) -> Option<T> {
+        let result = wait(&self.driver, self.limit, async { work(&self.client).await });
+        self.is_late.set(result.is_none());
+        result
+    }
+}
+
+impl Transaction {
+    pub(crate) fn host_guest(
+        &mut self,
+        limit: Duration,
+        work: &mut dyn FnMut(&dyn Any) -> bool,
+    ) -> Result<Result<(), Mishap>> {
+        let millis = limit.as_millis().clamp(1, i32::MAX as u128).to_string();
+        self.write(sql!(
+            "SELECT set_config('statement_timeout', $1, true)",
+            millis
+        ))?;
+        self.read([sql!("SAVEPOINT tidesync_guest")])?;
+        let guest = Guest {
+            client: self.connection.client()?,
+            driver: self.connection.driver.handle().clone(),
+            limit,
+            is_late: false.into(),
+        };
+        let outcome = match catch_unwind(AssertUnwindSafe(|| work(&guest))) {
+            Err(_) => Err(Mishap::Panicked),
+            Ok(_) if guest.is_late.get() => Err(Mishap::TooSlow),
+            Ok(false) => Ok(false),
+            Ok(true) => self.see_off()?.map(|()| true),
+        };
+        if outcome != Ok(true) {
+            self.undo_guest()?;
+        }
+        Ok(outcome.map(drop))
+    }
+
+    /// If it was the connection that failed, the rollback that follows finds that out.
+    fn see_off(&mut self) -> Result<Result<(), Mishap>> {
+        let left = self
+            .connection
+            .with_client(async |client| Ok(client.batch_execute(FAREWELL).await))?;
+        Ok(left.map_err(|error| match error.code() {
+            Some(&SqlState::NO_ACTIVE_SQL_TRANSACTION | &SqlState::S_E_INVALID_SPECIFICATION) => {
+                Mishap::RolledBack
+            }
+            _ => Mishap::Rejected(explain(&error)),
+        }))
+    }
+
+    /// The transaction holds nothing but the guest's work, so all of it goes.
+    pub(crate) fn undo_guest(&mut self) -> Result<()> {
+        self.open = Open::default();
+        self.connection.end("ROLLBACK")
+    }
+}

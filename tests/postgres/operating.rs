@@ -1,0 +1,175 @@
+//! The command line on PostgreSQL.
+
+use tidesync::{Dial, Handlers, Operation, Reply};
+use tidesync_sync::wire::Content;
+use tidesync_testkit::postgres::PASSWORD;
+
+use super::*;
+use crate::support::proxy::{Proxy, Way};
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_sqlite_relay_moves_in_with_its_tokens_keys_and_cursors() {
+    let (server, folder) = site();
+    let (db, file) = (
+        server.url(),
+        folder.db("relay").to_str().unwrap().to_owned(),
+    );
+    let token = folder
+        .run("relay", &["token", "add", "--all-spaces"])
+        .await
+        .ok();
+    let handlers = Handlers::default().on("orders", |_, _| Reply::json(&"made"));
+    let (old, old_url) = folder
+        .relay_with("relay", any_port().tokens().handlers(handlers))
+        .await;
+    old.sql(|sql| sql.execute("CREATE TABLE orders (x)", []))
+        .await
+        .unwrap();
+    let dial = |url: &str| {
+        Dial::new(url)
+            .token(token.trim())
+            .spaces(["default", "team"])
+    };
+    let (a, order) = (folder.open("a").await, || {
+        Operation::create("orders").key("first")
+    });
+    let remote = a.connect(dial(&old_url)).unwrap();
+    deliver(&a, "team/long", 0..1000).await;
+    deliver(&a, "gone", [1]).await;
+    deliver(&old, "own", [1]).await;
+    soon(a.delete("gone").await.unwrap().delivered())
+        .await
+        .unwrap();
+    soon(a.send(order()).await.unwrap().reply::<String>())
+        .await
+        .unwrap();
+    soon(remote.synced()).await.unwrap();
+    soon(old.compact()).await.unwrap();
+    run_on(&db, &["move-in", &file])
+        .await
+        .fails(1, "store in use");
+    close(old).await;
+
+    let moved = run_on(&db, &["move-in", &file]).await;
+    assert!(moved.err.contains("\"orders\" was not copied"), "{moved:?}");
+    assert_eq!(moved.ok(), "moved 2 documents and 1 tokens\n");
+    run_on(&db, &["move-in", &file])
+        .await
+        .fails(1, "in use already");
+    run_on(&db, &["serve"])
+        .await
+        .fails(1, "the store has tokens");
+    assert_eq!(run_on(&db, &["ls"]).await.ok(), "own\nteam/long\n");
+    assert_eq!(
+        run_on(&db, &["status", "--json"]).await.json()["documents"],
+        2
+    );
+    run_on(&db, &["get", "gone"]).await.fails(1, "deleted");
+    run_on(&db, &["check"]).await.ok();
+
+    let (_new, url) = relay_with(&server, any_port().tokens()).await;
+    let proxy = Proxy::to(&format!("{url}/?token={}", token.trim())).await;
+    soon(a.connect(dial(&proxy.url)).unwrap().synced())
+        .await
+        .unwrap();
+    deliver(&a, "team/new", [1]).await;
+    let seen = proxy.seen();
+    assert!(seen.entries(Way::ToDialler).is_empty());
+    assert!(
+        seen.entries(Way::ToListener)
+            .iter()
+            .all(|(_, entry)| entry.content == Content::Changes)
+    );
+
+    let b = folder.open("b").await;
+    b.connect(dial(&url).spaces(["team", "third"])).unwrap();
+    deliver(&b, "third/x", [1]).await;
+    comes_to_hold(&b, "team/long", 0..1000).await;
+    let repeat = soon(b.send(order()).await.unwrap().reply::<String>())
+        .await
+        .unwrap();
+    assert_eq!(repeat, "made");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn commands_say_what_is_wrong_and_never_the_password() {
+    let server = Server::new().unwrap();
+    let db = server.url();
+    let fails = async |db: &str, args: &[&str], cause| {
+        let ran = run_on(db, &[args, &["--log", "trace"]].concat()).await;
+        ran.fails(1, cause);
+        assert!(!ran.err.contains(PASSWORD), "{ran:?}");
+    };
+    fails(&db, &["ls"], "there is no store").await;
+    assert_eq!(
+        server.sql("SELECT to_regnamespace('tidesync')").unwrap(),
+        ""
+    );
+    fails(
+        &db.replace(PASSWORD, &format!("{PASSWORD}!")),
+        &["serve"],
+        "password authentication failed",
+    )
+    .await;
+    fails(
+        &db.replace("postgres:", "mysql:"),
+        &["serve"],
+        "must start with postgres://",
+    )
+    .await;
+    run_on(&db, &["token", "add", "--all-spaces"]).await.ok();
+    fails(&db, &["backup", "copy.db"], "pg_dump").await;
+    fails(&db, &["move-in", &db], "cannot be moved").await;
+    assert_eq!(run_on(&db, &["compact"]).await.ok(), "compacted\n");
+    server.sql("UPDATE tidesync.store SET format = 2").unwrap();
+    fails(&db, &["serve"], "format 2").await;
+    server.crash().unwrap();
+    fails(&db, &["serve"], "cannot be reached").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn tls_checks_the_servers_certificate() {
+    let server = Server::new().unwrap();
+    let add = async |query: &str| {
+        run_on(
+            &format!("{}?{query}", server.url()),
+            &["token", "add", "--all-spaces"],
+        )
+        .await
+    };
+    add("sslmode=require")
+        .await
+        .fails(1, "does not support TLS");
+
+    let [ours, other] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
+    let root = server.write("data/server.crt", &ours.cert.pem()).unwrap();
+    server
+        .write("data/server.key", &ours.signing_key.serialize_pem())
+        .unwrap();
+    server
+        .write(
+            "data/pg_hba.conf",
+            "hostssl all all 127.0.0.1/32 scram-sha-256",
+        )
+        .unwrap();
+    server
+        .sql("ALTER SYSTEM SET ssl = on")
+        .and_then(|_| server.crash())
+        .and_then(|()| server.start())
+        .unwrap();
+    let other = server.write("other.crt", &other.cert.pem()).unwrap();
+    add(&format!(
+        "sslmode=verify-full&sslrootcert={}",
+        root.display()
+    ))
+    .await
+    .ok();
+    add(&format!("sslrootcert={}", other.display()))
+        .await
+        .fails(1, "certificate");
+    add("sslmode=require").await.fails(1, "certificate");
+}
