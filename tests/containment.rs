@@ -10,7 +10,7 @@ use tidesync_testkit::invalid::{self, Flaw};
 
 use crate::support::{raw::RawPeer, *};
 
-async fn honest_start(replica: &Replica) -> Doc {
+pub(crate) async fn honest_start(replica: &Replica) -> Doc {
     let doc = replica.doc("notes").await.unwrap();
     let start = doc.edit(|d| {
         d.push("/items", 0)
@@ -20,13 +20,13 @@ async fn honest_start(replica: &Replica) -> Doc {
     doc
 }
 
-async fn flawed(doc: &Doc, flaw: Flaw) -> Batch {
+pub(crate) async fn flawed(doc: &Doc, flaw: Flaw) -> Batch {
     let change = doc.read(|view| Ok(invalid::change(view.automerge(), flaw)));
     Batch::from_chunks(change.await.unwrap().raw_bytes()).unwrap()
 }
 
 /// Makes an edit, again if it falls in the instant at which the document is rebuilt.
-async fn insist(doc: &Doc, number: i64) {
+pub(crate) async fn insist(doc: &Doc, number: i64) {
     while let Err(error) = doc.edit(|d| d.push("/items", number)).await {
         assert_eq!(error, tidesync::Error::NotSaved);
     }

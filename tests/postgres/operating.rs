@@ -119,6 +119,30 @@ async fn commands_say_what_is_wrong_and_never_the_password() {
         "must start with postgres://",
     )
     .await;
+    for near_miss in [
+        format!("\"{db}\""),
+        format!("host=localhost password={PASSWORD}"),
+    ] {
+        fails(&near_miss, &["serve"], "must start with postgres://").await;
+    }
+    server
+        .sql("CREATE DATABASE latin OWNER relay ENCODING WIN1252 TEMPLATE template0")
+        .unwrap();
+    fails(
+        &format!("{db}?dbname=latin"),
+        &["serve"],
+        "encoding is WIN1252",
+    )
+    .await;
+    server
+        .sql("ALTER DATABASE latin SET default_transaction_read_only = on")
+        .unwrap();
+    fails(
+        &format!("{db}?dbname=latin"),
+        &["serve"],
+        "does not allow writes",
+    )
+    .await;
     run_on(&db, &["token", "add", "--all-spaces"]).await.ok();
     fails(&db, &["backup", "copy.db"], "pg_dump").await;
     fails(&db, &["move-in", &db], "cannot be moved").await;

@@ -1,7 +1,10 @@
 //! Operations, whose handlers write the app's tables in PostgreSQL.
 
 use futures::future::join_all;
-use tidesync::{Error, Failure, Handlers, Operation, Reply, postgres::PostgresHandlers};
+use tidesync::{
+    Error, Failure, Handlers, Operation, Payload, Reply, Request, Uuid, postgres::PostgresHandlers,
+};
+use tidesync_sync::wire::{Message, Verdict};
 
 use super::*;
 
@@ -160,4 +163,46 @@ async fn what_needs_sqlite_is_refused_at_once() {
             Some(Error::WrongStore("x".into()))
         );
     }
+}
+
+/// More runs than PostgreSQL has locks for, which two relays get in opposite orders.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn an_operation_may_absorb_any_number_of_keys() {
+    let (server, keys) = (
+        Server::new().unwrap(),
+        Vec::from_iter((0..20_000).map(|_| Uuid::new_v4())),
+    );
+    let shops = [shop(&server).await, shop(&server).await];
+    let send = async |url: &str, mut absorbed: Vec<Uuid>| {
+        let mut request = Box::new(Request::default());
+        (request.key, request.endpoint) = (absorbed.pop().unwrap(), "orders".into());
+        request.payload = Payload::from_json("SELECT 1").unwrap();
+        let message = Message::Request {
+            lane: 0,
+            restart: true,
+            absorbed,
+            request,
+        };
+        let replies = raw::RawPeer::subscribed(url)
+            .await
+            .exchange(&[message])
+            .await;
+        assert!(replies.iter().any(|reply| matches!(
+            reply,
+            Message::Verdict {
+                verdict: Verdict::Ran(_),
+                ..
+            }
+        )));
+    };
+    let reversed = keys.iter().rev().copied().collect();
+    join_all([send(&shops[0].1, keys), send(&shops[1].1, reversed)]).await;
+    assert_eq!(
+        server
+            .sql("SELECT count(*) FROM tidesync.seen_keys")
+            .unwrap(),
+        "20000"
+    );
+    assert_eq!(server.sql("SELECT count(*) FROM orders").unwrap(), "1");
 }

@@ -1,8 +1,11 @@
 //! Relays and the database go away, and come back.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicI64, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicI64, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
 use tidesync::Dial;
@@ -254,4 +257,29 @@ fn writers_never_deadlock_and_no_reader_skips_a_late_commit() {
         }
         assert_eq!(read, Vec::from_iter(1..=300));
     });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_node_whose_turns_fail_does_not_spin() {
+    let server = Server::new().unwrap();
+    let store = tidesync_queue::Store::on_shared(
+        Box::new(tidesync_postgres::Postgres::open(&server.url()).unwrap()),
+        1,
+    );
+    let (mut now, end) = (Duration::ZERO, Duration::from_secs(100));
+    let mut node = tidesync_sync::Node::new(store.unwrap(), Default::default(), now);
+    node.say(
+        &"notes".parse().unwrap(),
+        "own".into(),
+        tidesync_sync::presence::Signal::State(None),
+    );
+    server.crash().unwrap();
+    for _ in 0..500 {
+        node.begin(now);
+        node.prepare();
+        assert!(node.commit().is_err() || now > Duration::ZERO);
+        now = now.max(node.timeout().unwrap());
+    }
+    assert!(now > end, "{now:?}");
 }

@@ -10,6 +10,7 @@ use tidesync_sync::wire::{Content, Outcome};
 use tidesync_testkit::invalid::{self, Flaw};
 
 use super::*;
+use crate::containment::{flawed, honest_start, insist};
 use crate::support::{
     proxy::{Proxy, Way},
     raw::RawPeer,
@@ -270,4 +271,29 @@ async fn setting_a_change_aside_loses_nothing_that_another_relay_took_meanwhile(
     let json = json(&fresh.doc("notes").await.unwrap()).await;
     assert!(taken > 1 && (0..taken).all(|key| json[key.to_string()] == 1));
     assert!(json.get(invalid::KEY).is_none());
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_relays_own_edit_of_an_invalid_change_is_set_aside_with_it() {
+    let server = Server::new().unwrap();
+    let (relay, url) = relay(&server).await;
+    let doc = honest_start(&relay).await;
+    let (bad, mut peer) = (
+        flawed(&doc, Flaw::UnknownPredecessor).await,
+        RawPeer::subscribed(&url).await,
+    );
+    assert_eq!(peer.offer(doc.id(), &bad).await, Outcome::Stored);
+    doc.edit(|d| d.delete(&format!("/{}", invalid::KEY)))
+        .await
+        .unwrap();
+    for number in 1..300 {
+        insist(&doc, number).await;
+    }
+    soon(relay.compact()).await.unwrap();
+    assert!(matches!(
+        peer.offer(doc.id(), &bad).await,
+        Outcome::Invalid(_)
+    ));
+    assert_eq!(stored_items(&server, "notes"), Vec::from_iter(0..300));
 }

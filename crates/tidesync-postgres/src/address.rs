@@ -13,7 +13,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use tidesync_queue::{Result, StoreError};
 use tokio_postgres::{
     Config,
-    config::{Host, SslMode},
+    config::{Host, SslMode, TargetSessionAttrs},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -68,6 +68,7 @@ impl Address {
         } else {
             SslMode::Disable
         });
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         config.connect_timeout(*config.get_connect_timeout().unwrap_or(&CONNECT_TIME));
         config.application_name(
             config

@@ -24,10 +24,10 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const RECONNECT_WAIT: Duration = Duration::from_millis(250);
 
 /// A commit must be flushed whatever the server's default, and a relay that has frozen must lose
-/// its locks before the others lose patience.
+/// its locks before the others lose patience. One that gives up must leave no backend waiting.
 const SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-    SET idle_in_transaction_session_timeout = '20s'";
+    SET idle_in_transaction_session_timeout = '20s'; SET tcp_user_timeout = '20s'; SET lock_timeout = '25s'";
 
 pub(crate) struct Statement {
     pub(crate) sql: &'static str,
@@ -49,6 +49,13 @@ pub(crate) fn get<'a, T: FromSql<'a>>(row: &'a Row, column: usize) -> Result<T> 
 /// A column that holds a count or a position.
 pub(crate) fn count(row: &Row, column: usize) -> Result<u64> {
     get::<i64>(row, column).map(i64::cast_unsigned)
+}
+
+/// A column that holds so many bytes.
+pub(crate) fn fixed<const N: usize>(row: &Row, column: usize) -> Result<[u8; N]> {
+    get::<&[u8]>(row, column)?
+        .try_into()
+        .map_err(|_| StoreError::Damaged)
 }
 
 pub(crate) fn only(rows: &[Row]) -> Result<&Row> {

@@ -6,7 +6,7 @@ use tidesync_queue::{FORMAT_VERSION, Result, StoreError};
 use crate::{
     Address, Postgres, Transaction,
     connection::{Connection, get, only, sql},
-    transaction::Lock,
+    transaction::{LOCK, Lock},
 };
 
 const CONNECTIONS_MAX: usize = 16;
@@ -29,15 +29,18 @@ impl Postgres {
         let pool = pool.map_err(|error| StoreError::Failed(error.to_string()))?;
         let mut connection = Connection::new(pool.clone())?;
 
-        connection.queue(sql!(
-            "SELECT pg_advisory_xact_lock($1, 0)",
-            Lock::Schema as i32
-        ));
+        connection.queue(sql!(LOCK, Lock::Schema as i32, 0));
         let [found] = connection.run([sql!(
             "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'tidesync' AND tablename = 'store'),
-                    current_setting('fsync')::boolean, current_database()::text"
+                    current_setting('fsync')::boolean, current_database()::text, getdatabaseencoding()::text"
         )])?;
         let found = only(&found)?;
+        let encoding = get(found, 3)?;
+        if !matches!(encoding, "UTF8" | "SQL_ASCII") {
+            return Err(StoreError::Failed(format!(
+                "the database's encoding is {encoding}, and names need UTF8"
+            )));
+        }
         if !get::<bool>(found, 1)? {
             tracing::warn!(
                 "PostgreSQL runs with fsync off: a power cut can lose what is acknowledged"

@@ -9,6 +9,7 @@ use tokio_postgres::Row;
 use crate::{
     cache::{Cache, Held, LogRow, Space, space_of},
     connection::{Connection, Statement, count, get, only, sql},
+    tables::Ranges,
 };
 
 /// PostgreSQL has room for 64 locks for each connection that it allows, shared among all of them.
@@ -19,6 +20,7 @@ const LOCKS_MAX: usize = 256;
 pub(crate) enum Lock {
     Schema = 0x7469_6430,
     Space,
+    Subject,
     Run,
 }
 
@@ -26,6 +28,7 @@ pub(crate) fn lock_key(name: &[u8]) -> i32 {
     crc32fast::hash(name).cast_signed()
 }
 
+pub(crate) const LOCK: &str = "SELECT pg_advisory_xact_lock($1, $2)";
 pub(crate) const TOKEN_CHANGES: &str = "SELECT token_changes FROM tidesync.store";
 
 pub(crate) struct Transaction {
@@ -40,8 +43,8 @@ pub(crate) struct Open {
     /// The names that are held, whether or not a space has them.
     pub(crate) names: HashMap<String, Option<SpaceKey>>,
     pub(crate) held: HashMap<SpaceKey, Held>,
-    /// The runs of keys that are held. With any, nothing is committed early.
-    pub(crate) runs: BTreeSet<i32>,
+    /// While keys are held, nothing is committed early.
+    pub(crate) ranges: Option<Ranges>,
     pub(crate) token_changes: Option<i64>,
     /// Rows that are inserted together, which costs a fraction of a statement for each.
     pub(crate) new_records: Vec<LogRow>,
@@ -79,6 +82,9 @@ impl Transaction {
     }
 
     fn queue_new_rows(&mut self) {
+        for write in self.open.ranges.iter_mut().flat_map(Ranges::take_writes) {
+            self.connection.queue(write);
+        }
         let rows = std::mem::take(&mut self.open.new_documents);
         if !rows.is_empty() {
             self.connection.queue(sql!(
@@ -146,7 +152,7 @@ impl Transaction {
             return Ok(());
         }
         let mut names = names.to_vec();
-        let may_commit = self.open.runs.is_empty();
+        let may_commit = self.open.ranges.is_none();
         if may_commit {
             names.truncate(LOCKS_MAX);
             let held = self.open.names.len();

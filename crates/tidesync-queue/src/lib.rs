@@ -40,7 +40,7 @@ pub use sqlite::FORMAT_VERSION;
 pub use store::Store;
 pub use tables::{
     Catalogue, DocumentRow, Log, Mark, NUMBER_BITS, RECORD_OVERHEAD, Record, Run, SeenKeys, Shared,
-    SnapshotRow, Snapshots, Tables, TokenHash, Tokens, Usage,
+    SnapshotRow, Snapshots, Tables, TokenHash, Tokens, Usage, split_key,
 };
 
 /// The result of a store call.

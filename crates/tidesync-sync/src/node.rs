@@ -25,6 +25,9 @@ use crate::{
     wire::{Frame, FrameWriter, handshake::Hello},
 };
 
+/// What a failed turn left undone is still due, and must not have the driver spin.
+const FAILURE_PAUSE: Duration = Duration::from_millis(250);
+
 /// One replica's store and sessions, driven in turns.
 ///
 /// A turn is [`begin`](Self::begin), any number of calls, then [`prepare`](Self::prepare), and then
@@ -38,6 +41,8 @@ pub struct Node {
     /// This turn's edits, by generation, gathered into one record for each document.
     staged: BTreeMap<u64, Staged>,
     failure: Option<StoreError>,
+    /// When the last turn failed, if it did.
+    failed_at: Option<Duration>,
     /// Jobs that never started, which the next turn finishes.
     stillborn: Vec<Done>,
 }
@@ -51,6 +56,7 @@ impl Node {
             connections: Connections::default(),
             staged: BTreeMap::new(),
             failure: None,
+            failed_at: None,
             stillborn: Vec::new(),
         }
     }
@@ -71,13 +77,14 @@ impl Node {
     /// When the node next needs a turn, even if nothing happens.
     pub fn timeout(&self) -> Option<Duration> {
         let now = self.ledger.now;
-        earliest([
+        let due = earliest([
             self.connections.timeout(now),
             self.ledger.upkeep.timeout(now),
             self.stillborn.first().map(|_| now),
             self.ledger.desk.has_work().then_some(now),
             self.siblings_timeout(),
-        ])
+        ]);
+        due.map(|due| due.max(self.failed_at.map_or(due, |at| at + FAILURE_PAUSE)))
     }
 
     /// What the driver must do now.
@@ -116,6 +123,8 @@ impl Node {
             .take()
             .map_or_else(|| ledger.store.commit(), Err);
         let turn = std::mem::take(&mut ledger.turn);
+        let had_failed =
+            std::mem::replace(&mut self.failed_at, result.is_err().then_some(ledger.now)).is_some();
         match &result {
             Ok(()) => {
                 self.connections.committed();
@@ -134,7 +143,9 @@ impl Node {
                 self.announce();
             }
             Err(error) => {
-                tracing::warn!(%error, "a commit failed");
+                if !had_failed {
+                    tracing::warn!(%error, "a commit failed");
+                }
                 ledger.store.rollback();
                 if turn.sent_ahead > 0 {
                     // Peers hold marks of positions that will now be given out again.
@@ -160,8 +171,8 @@ impl Node {
         &mut self,
         step: impl FnOnce(&mut Ledger, &mut Connections) -> Result<T>,
     ) -> Result<T> {
-        while let Some((generation, staged)) = self.staged.pop_first() {
-            let _ = self.append(generation, &staged);
+        while let Some((_, staged)) = self.staged.pop_first() {
+            let _ = self.append(&staged);
         }
         self.attempt(step)
     }

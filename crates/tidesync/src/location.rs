@@ -39,12 +39,9 @@ pub(crate) fn open(name: &Path, purpose: Purpose) -> Result<Opened, StoreError> 
     })
 }
 
+/// Near misses count too: one in quotes, one for JDBC, or libpq's keywords.
 fn is_url(name: &str) -> bool {
-    let is_scheme =
-        |text: &str| text.len() > 1 && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
-    name.trim_start()
-        .split_once("://")
-        .is_some_and(|(scheme, _)| is_scheme(scheme))
+    name.contains("://") || name.contains("password=") || name.contains("dbname=")
 }
 
 #[cfg(feature = "postgres")]

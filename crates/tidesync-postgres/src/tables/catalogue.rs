@@ -10,7 +10,7 @@ use super::contents::keys_of;
 use crate::{
     Postgres, Transaction,
     cache::{Contents, Space, doc_key, space_of},
-    connection::{Statement, count, get, only, sql},
+    connection::{Statement, count, fixed, get, only, sql},
 };
 
 macro_rules! select_documents {
@@ -28,9 +28,7 @@ fn read_document(row: &Row) -> Result<DocumentRow> {
         key: DocKey(get(row, 0)?),
         space: SpaceKey(get(row, 1)?),
         space_name: get(row, 2)?,
-        id: get::<&[u8]>(row, 3)?
-            .try_into()
-            .map_err(|_| StoreError::Damaged)?,
+        id: fixed(row, 3)?,
         name: get(row, 4)?,
         suspects: get::<Option<_>>(row, 5)?.unwrap_or_default(),
         life: Life(count(row, 6)? as u32),

@@ -8,7 +8,9 @@ mod tokens;
 
 use std::{any::Any, cell::RefMut, path::Path, time::Duration};
 
-use tidesync_queue::{Mishap, Pos, Result, Shared, SpaceKey, StoreError, Tables};
+pub(crate) use seen::Ranges;
+use tidesync_queue::{Mishap, Pos, Result, Shared, SpaceKey, StoreError, Tables, split_key};
+use uuid::Uuid;
 
 use crate::{
     Herald, Postgres, Transaction,
@@ -52,6 +54,13 @@ impl Tables for Postgres {
 impl Shared for Postgres {
     fn hold(&self, spaces: &[&str]) -> Result<()> {
         self.tx().hold(spaces)
+    }
+
+    fn hold_keys(&mut self, subject: &str, keys: &[Uuid]) -> Result<()> {
+        self.tx().hold_keys(
+            subject,
+            &Vec::from_iter(keys.iter().copied().map(split_key)),
+        )
     }
 
     fn preload(&self, ids: &[(SpaceKey, [u8; 16])]) -> Result<()> {

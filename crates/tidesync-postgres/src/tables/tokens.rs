@@ -1,22 +1,18 @@
 use foldhash::HashMap;
-use tidesync_queue::{Result, StoreError, TokenHash, Tokens};
+use tidesync_queue::{Result, TokenHash, Tokens};
 
 use crate::{
     Postgres,
-    connection::{Statement, get, only, sql},
+    connection::{Statement, fixed, get, only, sql},
     transaction::TOKEN_CHANGES,
 };
 
 impl Postgres {
     fn list_tokens<T: FromIterator<(TokenHash, String)>>(&self, select: Statement) -> Result<T> {
         let [rows] = self.tx().read([select])?;
-        let read = |row| {
-            let hash = get::<&[u8]>(row, 0)?
-                .try_into()
-                .map_err(|_| StoreError::Damaged)?;
-            Ok((hash, get(row, 1)?))
-        };
-        rows.iter().map(read).collect()
+        rows.iter()
+            .map(|row| Ok((fixed(row, 0)?, get(row, 1)?)))
+            .collect()
     }
 
     /// Has every relay look at its connections' tokens again, which a new token does not call for.

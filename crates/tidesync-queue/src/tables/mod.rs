@@ -12,7 +12,7 @@ use std::{fmt::Debug, path::Path};
 
 pub use catalogue::{Catalogue, DocumentRow};
 pub use log::{Log, Mark, Record};
-pub use seen::{NUMBER_BITS, Run, SeenKeys};
+pub use seen::{NUMBER_BITS, Run, SeenKeys, split_key};
 pub use shared::Shared;
 pub use snapshots::{SnapshotRow, Snapshots};
 pub use tokens::{TokenHash, Tokens};

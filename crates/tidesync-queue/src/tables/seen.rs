@@ -14,7 +14,8 @@ pub const NUMBER_BITS: u32 = 40;
 /// A key without its number.
 pub type Run = [u8; 16];
 
-fn split(key: Uuid) -> (Run, i64) {
+/// A key's run, and its number there.
+pub fn split_key(key: Uuid) -> (Run, i64) {
     let run = key.as_u128() >> NUMBER_BITS << NUMBER_BITS;
     (run.to_be_bytes(), (key.as_u128() - run) as i64)
 }
@@ -47,14 +48,14 @@ pub trait SeenKeys {
 
     /// Whether a sender's key has run.
     fn has_seen(&self, subject: &str, key: Uuid) -> Result<bool> {
-        let (run, number) = split(key);
+        let (run, number) = split_key(key);
         let range = self.range_at(subject, &run, number)?;
         Ok(range.is_some_and(|(_, last)| number <= last))
     }
 
     /// Records that a sender's key has run.
     fn add_seen(&mut self, subject: &str, key: Uuid) -> Result<()> {
-        let (run, number) = split(key);
+        let (run, number) = split_key(key);
         let (mut first, mut last) = (number, number);
         let mut near = self.range_at(subject, &run, number + 1)?;
         if let Some((above, end)) = near.filter(|(start, _)| *start > number) {

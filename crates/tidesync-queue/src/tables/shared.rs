@@ -1,5 +1,7 @@
 use std::{any::Any, time::Duration};
 
+use uuid::Uuid;
+
 use crate::{Mishap, Pos, Result, SpaceKey, Tables};
 
 /// Tables that several relays write.
@@ -8,13 +10,14 @@ use crate::{Mishap, Pos, Result, SpaceKey, Tables};
 /// transaction a space has one writer, as in SQLite, and its records commit in the order of their
 /// positions. Rather than wait for a space while it holds others, a store commits what it has.
 ///
-/// Looking up a key commits what came before, and holds that key's run in the same way. From there
-/// to the next commit nothing is committed early.
-///
 /// After an error every call fails, until the rollback.
 pub trait Shared: Tables {
     /// Holds spaces, whether or not they exist. One call is far cheaper than one for each.
     fn hold(&self, spaces: &[&str]) -> Result<()>;
+
+    /// Commits what came before, and holds a sender's keys. From here to the next commit nothing
+    /// is committed early.
+    fn hold_keys(&mut self, subject: &str, keys: &[Uuid]) -> Result<()>;
 
     /// Reads ahead what is stored of some documents in spaces that are held, given by their ids.
     fn preload(&self, ids: &[(SpaceKey, [u8; 16])]) -> Result<()>;
@@ -28,7 +31,7 @@ pub trait Shared: Tables {
     /// Hands on what the other relays broadcast, from any thread.
     fn listen(&mut self, hear: Box<dyn Fn(Vec<u8>) + Send + Sync>);
 
-    /// Runs an app's work in the transaction of the key that was last looked up, giving it the
+    /// Runs an app's work in the transaction of the keys that are held, giving it the
     /// database's own handle. Unless it returns `true` and has no mishap, all of it is undone.
     fn host_guest(
         &mut self,

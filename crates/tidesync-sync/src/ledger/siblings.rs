@@ -11,7 +11,7 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 use tidesync_doc::{Batch, Budget, DocRef, Space};
-use tidesync_queue::{DocumentRow, Pos, Record, Result, StoreError};
+use tidesync_queue::{DocumentRow, Pos, Record, Result, SpaceKey, StoreError};
 
 use super::{Ledger, Summary, doc_ref};
 
@@ -77,9 +77,14 @@ impl Ledger {
         self.siblings.levels.insert(name.clone(), end);
         self.siblings.behind.remove(name);
         self.turn.grown.extend(space);
-        let Some((space, mut level)) = space.zip(level) else {
+        let Some((space, level)) = space.zip(level) else {
             return Ok(());
         };
+        let taken = self.catch_up(space, level, end);
+        taken.inspect_err(|_| _ = self.siblings.levels.insert(name.clone(), level))
+    }
+
+    fn catch_up(&mut self, space: SpaceKey, mut level: Pos, end: Pos) -> Result<()> {
         while level < end {
             let records = self.store.records(space, level, PAGE_RECORDS)?;
             for record in &records {

@@ -42,17 +42,10 @@ pub enum SaveError {
 }
 
 impl Node {
-    pub(super) fn append(&mut self, generation: u64, staged: &Staged) -> Result<()> {
+    pub(super) fn append(&mut self, staged: &Staged) -> Result<()> {
         let Staged { doc, batch, edits } = staged;
-        let appended = self.attempt(|ledger, _| {
-            ledger.claim(doc.space())?;
-            if ledger.is_shared() && ledger.open.get(doc) != Some(&generation) {
-                return Err(StoreError::Failed(format!(
-                    "another relay has replaced {doc}"
-                )));
-            }
-            ledger.append_batch(doc, batch, Origin::LOCAL, *edits)
-        });
+        let appended =
+            self.attempt(|ledger, _| ledger.append_batch(doc, batch, Origin::LOCAL, *edits));
         // Tickets are out for these edits, so even damage must fail the turn.
         appended
             .map(drop)
@@ -94,9 +87,6 @@ impl Node {
 
     /// Says that a load of a document has left memory.
     pub fn release(&mut self, doc: &DocRef, generation: u64) {
-        if let Some(staged) = self.staged.remove(&generation) {
-            let _ = self.append(generation, &staged);
-        }
         if self.ledger.open.get(doc) == Some(&generation) {
             self.ledger.open.remove(doc);
         }
@@ -166,6 +156,10 @@ impl Node {
             Ok(_) => drop(self.ledger.turn.exposed.insert(generation, doc.clone())),
             Err(_) => self.ledger.make_stale(doc),
         }
+        // The next claim may commit early, and let a sibling change the document.
+        if self.ledger.is_shared() {
+            self.write(|_, _| Ok(()))?;
+        }
         Ok(saved?)
     }
 
@@ -175,7 +169,7 @@ impl Node {
             .is_some_and(|staged| !staged.batch.fits(batch, batch_bytes))
             && let Some(full) = self.staged.remove(&generation)
         {
-            self.append(generation, &full)?;
+            self.append(&full)?;
         }
         let (space, key, saved_edits, is_new) = self.attempt(|ledger, _| {
             let index = match batch.is_empty() {

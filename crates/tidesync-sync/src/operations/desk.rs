@@ -340,7 +340,7 @@ impl Ledger {
         result: Result<Reply, Failure>,
     ) -> Result<Option<Verdict>> {
         // Another relay may have run it meanwhile.
-        if self.store.has_seen(&call.subject, call.keys.own.0)? {
+        if self.has_run(&call.subject, call.keys.own.0, &call.keys.absorbed)? {
             return self.let_go().map(|()| None);
         }
         let mut written = Vec::new();

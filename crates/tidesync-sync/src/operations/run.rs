@@ -25,7 +25,7 @@ pub(super) struct Round {
 /// What is recorded once an operation has run.
 pub(super) struct Keys {
     pub(super) own: (Uuid, Digest),
-    absorbed: Vec<Uuid>,
+    pub(super) absorbed: Vec<Uuid>,
 }
 
 impl Keys {
@@ -63,7 +63,7 @@ impl Ledger {
             return Ok(Step::Done(Verdict::Refused(
                 "the token allows only reading".into(),
             )));
-        } else if self.store.has_seen(subject, request.key)? {
+        } else if self.has_run(subject, request.key, &arrival.absorbed)? {
             return self.repeat(subject, request).map(Step::Done);
         }
         if !self.desk.foregone.is_empty()
@@ -101,6 +101,14 @@ impl Ledger {
             }
             Err(failure) => failure.into(),
         }))
+    }
+
+    /// Whether a key has run. Until the commit, no sibling runs it or the keys that it absorbed.
+    pub(super) fn has_run(&mut self, subject: &str, key: Uuid, absorbed: &[Uuid]) -> Result<bool> {
+        if let Some(shared) = self.store.shared_mut() {
+            shared.hold_keys(subject, &[absorbed, &[key]].concat())?;
+        }
+        self.store.has_seen(subject, key)
     }
 
     fn has_seen_any(&self, subject: &str, keys: &[Uuid]) -> Result<bool> {

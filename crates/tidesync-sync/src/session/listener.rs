@@ -238,7 +238,11 @@ impl Listener {
 
     fn list(&mut self, ledger: &Ledger, name: &Space, out: &mut FrameWriter) -> Result<(), Fault> {
         let is_served = self.serves(name);
-        match ledger.store.space(name.as_str())?.filter(|_| is_served) {
+        match is_served
+            .then(|| ledger.store.space(name.as_str()))
+            .transpose()?
+            .flatten()
+        {
             _ if self.listing.is_some() => return Err(out_of_order("a listing is under way")),
             Some(space) => self.listing = Some((space, None)),
             None => out.push(&Message::Listed(is_served.then(Vec::new))),

@@ -91,7 +91,8 @@ impl Ledger {
         for actor in &rebuilt.actors_with_losses {
             lost_own |= self.is_own(actor)?;
         }
-        if lost_own {
+        // A shared database has no dead letters. What was lost is among the changes set aside.
+        if lost_own && !self.is_shared() {
             let letter = Letter {
                 key: self.new_key(),
                 remote: None,
