@@ -108,7 +108,9 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.1.take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.1.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

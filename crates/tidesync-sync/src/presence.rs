@@ -225,10 +225,16 @@ impl Rooms {
         let Some(room) = self.rooms.get_mut(doc) else {
             return;
         };
-        let gone: Vec<_> = room
+        let gone = room
             .members
-            .extract_if(.., |name, member| is_gone(name, member))
-            .collect();
+            .iter()
+            .filter(|(name, member)| is_gone(name, member));
+        let names = Vec::from_iter(gone.map(|(name, _)| name.clone()));
+        let gone = Vec::from_iter(
+            names
+                .iter()
+                .filter_map(|name| room.members.remove_entry(name)),
+        );
         for (name, member) in gone {
             self.refund(&member);
             let notice = Notice {

@@ -1,4 +1,4 @@
-//! Relays that share a PostgreSQL database. [`Replica::open`], [`Reader`](crate::Reader) and
+//! Relays that share a PostgreSQL database. [`Replica::open`], [`Reader`] and
 //! [`Tokens`](crate::Tokens) take its `postgres://` URL in place of a file.
 
 use std::path::Path;

@@ -179,11 +179,9 @@ impl Log for Postgres {
 
     fn remove(&mut self, space: SpaceKey, doc: DocKey, first: Pos, last: Pos) -> Result<()> {
         let mut tx = self.tx();
-        let positions = tx
-            .contents(doc)?
-            .positions
-            .extract_if(first..=last, |_| true);
-        let positions: Vec<_> = positions.collect();
+        let all = &mut tx.contents(doc)?.positions;
+        let positions = Vec::from_iter(all.range(first..=last).copied());
+        all.retain(|pos| !(first..=last).contains(pos));
         let (row, held) = tx.change_space(space)?;
         for removed in positions.iter().filter_map(|pos| held.log.remove(pos)) {
             row.bytes -= bytes_of(removed.record) as i64;

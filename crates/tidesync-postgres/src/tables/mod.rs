@@ -86,7 +86,9 @@ impl Shared for Postgres {
     }
 
     fn broadcast(&self, word: Vec<u8>) {
-        self.herald.as_ref().map(|herald| herald.say(word));
+        if let Some(herald) = &self.herald {
+            herald.say(word);
+        }
     }
 
     fn listen(&mut self, hear: Box<dyn Fn(Vec<u8>) + Send + Sync>) {

@@ -321,8 +321,11 @@ impl Courier {
             .get_mut(usize::from(slot))
             .and_then(Option::as_mut);
         let Some(((row, request, bytes), flight)) = flight.and_then(|flight| {
-            let oldest = flight.unanswered.pop_front_if(|(row, ..)| row.key == key);
-            Some((oldest?, flight))
+            flight
+                .unanswered
+                .front()
+                .filter(|(row, ..)| row.key == key)?;
+            Some((flight.unanswered.pop_front()?, flight))
         }) else {
             return Ok(Err(WireError::OutOfOrder(
                 "a verdict is not for the oldest operation",
