@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use tidesync_queue::DocKey;
 use tidesync_sync::{Fate, Node, Ticket};
 use tokio::sync::{SetOnce, oneshot};
@@ -71,7 +72,7 @@ impl Receipt {
             answer,
         };
         (self.engine).send(Command::Call(Box::new(|engine| {
-            engine.new_receipts.push(awaited)
+            engine.deliveries.new.push(awaited)
         })))?;
         answered.await.unwrap_or(Err(Error::Closed))
     }
@@ -98,25 +99,58 @@ impl<T> Drop for Saving<T> {
     }
 }
 
+/// The waits for edits to be delivered, on the store's thread.
+#[derive(Debug, Default)]
+pub(crate) struct Deliveries {
+    /// Those that came in this turn. They are first looked at after the commit.
+    new: Vec<Awaited>,
+    by_doc: HashMap<DocKey, Vec<Awaited>>,
+}
+
+impl Deliveries {
+    pub(crate) fn check_new(&mut self, node: &Node) {
+        let new = std::mem::take(&mut self.new).into_iter();
+        for awaited in new.filter_map(|awaited| awaited.check(node)) {
+            let others = self.by_doc.entry(awaited.ticket.doc).or_default();
+            // An app that waits with a timeout, again and again, leaves dead waits behind.
+            if others.len() == others.capacity() {
+                others.retain(Awaited::is_wanted);
+            }
+            others.push(awaited);
+        }
+    }
+
+    /// Answers the waits for a document's edits whose fate is known.
+    pub(crate) fn check(&mut self, doc: DocKey, node: &Node) {
+        let awaited = self.by_doc.remove(&doc).into_iter().flatten();
+        let still: Vec<_> = awaited.filter_map(|awaited| awaited.check(node)).collect();
+        if !still.is_empty() {
+            self.by_doc.insert(doc, still);
+        }
+    }
+
+    pub(crate) fn check_all(&mut self, node: &Node) {
+        for doc in Vec::from_iter(self.by_doc.keys().copied()) {
+            self.check(doc, node);
+        }
+    }
+}
+
 /// A wait for delivery.
 #[derive(Debug)]
-pub(crate) struct Awaited {
+struct Awaited {
     ticket: Ticket,
     remote: Option<String>,
     answer: oneshot::Sender<Result<()>>,
 }
 
 impl Awaited {
-    pub(crate) fn doc(&self) -> DocKey {
-        self.ticket.doc
-    }
-
-    pub(crate) fn is_wanted(&self) -> bool {
+    fn is_wanted(&self) -> bool {
         !self.answer.is_closed()
     }
 
     /// Answers if the fate is known, and otherwise gives the wait back.
-    pub(crate) fn check(self, node: &Node) -> Option<Self> {
+    fn check(self, node: &Node) -> Option<Self> {
         let result = match node.fate(&self.ticket, self.remote.as_deref()) {
             Ok(Fate::Pending) => return self.is_wanted().then_some(self),
             Ok(Fate::Delivered) => Ok(()),

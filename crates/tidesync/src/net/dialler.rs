@@ -67,8 +67,7 @@ pub(super) fn spawn(
 /// Ends a remote's session at once, whenever its task notices.
 pub(super) fn forget(engine: &mut Engine, name: &str) {
     if let Some(conn) = engine.remotes.remove(name).and_then(|state| state.conn) {
-        engine.sockets.remove(&conn);
-        engine.node.disconnect(conn);
+        engine.disconnect(conn);
     }
 }
 

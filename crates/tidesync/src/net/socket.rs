@@ -116,10 +116,7 @@ pub(super) struct Attached<'a>(pub(super) &'a Context, pub(super) ConnId);
 impl Drop for Attached<'_> {
     fn drop(&mut self) {
         let conn = self.1;
-        self.0.engine.tell(move |engine| {
-            engine.sockets.remove(&conn);
-            engine.node.disconnect(conn);
-        });
+        self.0.engine.tell(move |engine| engine.disconnect(conn));
     }
 }
 
