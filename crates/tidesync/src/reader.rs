@@ -103,13 +103,8 @@ impl Reader {
     pub fn check(&mut self, mut progress: impl FnMut(usize, usize)) -> Result<Vec<Problem>> {
         let in_file = self.with(|store| store.integrity_problems());
         let in_file = in_file.unwrap_or_else(|error| vec![error.to_string()]);
-        let doc = None;
-        let mut problems: Vec<_> = (in_file.into_iter())
-            .map(|reason| Problem {
-                doc: doc.clone(),
-                reason,
-            })
-            .collect();
+        let of_file = |reason| Problem { doc: None, reason };
+        let mut problems: Vec<_> = in_file.into_iter().map(of_file).collect();
         let rows = match self.with(|store| store.documents(None)) {
             Err(_) if !problems.is_empty() => Vec::new(),
             other => other?,

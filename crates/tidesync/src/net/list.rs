@@ -53,16 +53,7 @@ async fn list(
         }
         let mut is_complete = false;
         while !is_complete {
-            let piece = timeout(config.heartbeat_timeout, socket::next_message(socket)).await;
-            let piece = piece.map_err(|_| "the peer went silent")??;
-            let frame = piece.map(|piece| joiner.join(&piece)).transpose();
-            let frame =
-                frame.and_then(|bytes| bytes.flatten().map(|b| Frame::decode(b, 0)).transpose());
-            for message in frame
-                .map_err(|error| error.to_string())?
-                .into_iter()
-                .flat_map(|f| f.messages)
-            {
+            for message in next_frame(socket, &mut joiner, config).await?.messages {
                 let Message::Listed(Some(page)) = message else {
                     return Err(format!("the remote does not serve the space {space}"));
                 };
@@ -75,4 +66,19 @@ async fn list(
         }
     }
     Ok(docs)
+}
+
+async fn next_frame(
+    socket: &mut Socket,
+    joiner: &mut Joiner,
+    config: &Config,
+) -> Result<Frame, String> {
+    loop {
+        let piece = timeout(config.heartbeat_timeout, socket::next_message(socket)).await;
+        if let Some(piece) = piece.map_err(|_| "the peer went silent")??
+            && let Some(bytes) = joiner.join(&piece).map_err(|error| error.to_string())?
+        {
+            return Frame::decode(bytes, 0).map_err(|error| error.to_string());
+        }
+    }
 }

@@ -43,7 +43,7 @@ pub(super) struct Door {
 /// One of the connections that a listener allows. A WebSocket keeps that of its HTTP connection.
 pub(super) type Seat = Arc<OwnedSemaphorePermit>;
 
-pub(super) const FULL: &str = "the relay has as many connections as it allows";
+const FULL: &str = "the relay has as many connections as it allows";
 
 impl Door {
     pub(super) fn seat(&self) -> Option<Seat> {
