@@ -242,7 +242,15 @@ fn a_token_stays_off_a_network_without_tls() {
         "ws://localhost@relay.invalid",
     ] {
         assert!(is_refused(Dial::new(url).token("t")), "{url}");
-        assert!(is_refused(Dial::new(format!("{url}/?token=t"))), "{url}");
+        for query in [
+            "token=t",
+            "n=1&access_token=t",
+            "accessToken=t",
+            "%74oken=t",
+        ] {
+            assert!(is_refused(Dial::new(format!("{url}/?{query}"))), "{query}");
+        }
+        assert!(!is_refused(Dial::new(format!("{url}/token?kind=token"))));
         assert!(!is_refused(
             Dial::new(url).token("t").allow_cleartext_token()
         ));

@@ -6,7 +6,8 @@ use tidesync_doc::{DocId, DocRef, Space};
 use tidesync_sync::DEFAULT_REMOTE;
 
 use super::{
-    endpoint::{Endpoint, TokenSource},
+    credentials::{CLEARTEXT, Credentials},
+    endpoint::Endpoint,
     executor::{AnyExecutor, Executor},
 };
 use crate::{Error, Result};
@@ -31,25 +32,6 @@ pub struct Dial {
 enum Place {
     Url(String),
     Executor(AnyExecutor),
-}
-
-/// How the two ends of a URL prove themselves to each other.
-#[derive(Clone, Default)]
-pub(super) struct Credentials {
-    pub(super) token: Option<TokenSource>,
-    pub(super) allows_cleartext: bool,
-    #[cfg(feature = "tls")]
-    pub(super) trust: super::tls::Trust,
-}
-
-impl Credentials {
-    fn is_given(&self) -> bool {
-        #[cfg(feature = "tls")]
-        if self.trust.roots.is_some() {
-            return true;
-        }
-        self.token.is_some()
-    }
 }
 
 /// Whose work goes to a remote.
@@ -282,8 +264,6 @@ impl Way {
         }
     }
 }
-
-pub(super) const CLEARTEXT: &str = "the token would cross the network in clear text: use TLS, or say so with the allow-cleartext-token option";
 
 /// A URL may hold a token, so it is never shown.
 impl fmt::Debug for Way {

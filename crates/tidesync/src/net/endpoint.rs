@@ -1,8 +1,6 @@
 //! Reaching a remote's WebSocket.
 
-use std::sync::Arc;
-
-use futures::{SinkExt, future::BoxFuture};
+use futures::SinkExt;
 use tidesync_sync::wire::{
     WireError,
     handshake::{self, Hello, Protocol},
@@ -19,14 +17,11 @@ use uuid::Uuid;
 
 use super::{
     Ending,
+    credentials::{Credentials, exposes_token},
     cutter::Cutter,
-    dial::Credentials,
     socket::{self, Socket, Transport},
 };
 use crate::Config;
-
-pub(super) type TokenSource =
-    Arc<dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync>;
 
 #[derive(Clone)]
 pub(super) struct Endpoint {
@@ -70,11 +65,9 @@ impl Endpoint {
 
     /// Whether connecting would put a token on a network in clear text.
     pub(super) fn exposes_token(&self) -> bool {
-        let in_url = (self.url.split_once('?')).is_some_and(|(_, query)| query.contains("token="));
-        let is_safe = self.is_secure || super::is_loopback(&self.host);
-        (self.credentials.token.is_some() || in_url)
-            && !is_safe
-            && !self.credentials.allows_cleartext
+        let (_, query) = self.url.split_once('?').unwrap_or_default();
+        !(self.is_secure || self.credentials.allows_cleartext)
+            && exposes_token(&self.host, query, self.credentials.token.is_some())
     }
 
     pub(super) async fn open(&self, config: &Config) -> Result<Opened, Ending> {

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "listen")]
 mod auth;
+mod credentials;
 mod cutter;
 mod dial;
 mod dialler;

@@ -16,7 +16,7 @@ use tidesync_sync::operations::{Failure, Kind, Payload, Request};
 use tokio::sync::OnceCell;
 
 use super::{
-    dial::{CLEARTEXT, Credentials},
+    credentials::{CLEARTEXT, Credentials, exposes_token},
     executor::{Executor, KEY_WINDOW},
     tls::Trust,
 };
@@ -136,8 +136,8 @@ impl Http {
         self.base.scheme() == "https"
     }
 
-    fn is_local(&self) -> bool {
-        super::is_loopback(self.base.host_str().unwrap_or_default())
+    fn host(&self) -> &str {
+        self.base.host_str().unwrap_or_default()
     }
 
     fn url(&self, request: &Request) -> Url {
@@ -163,12 +163,10 @@ impl Http {
     }
 
     async fn asked_headers(&self) -> Result<HeaderMap, Failure> {
-        let has_token = self.headers.is_some()
-            || self
-                .base
-                .query_pairs()
-                .any(|(name, _)| name.ends_with("token"));
-        if has_token && !self.is_secure() && !self.is_local() && !self.allows_cleartext {
+        let query = self.base.query().unwrap_or_default();
+        if !(self.is_secure() || self.allows_cleartext)
+            && exposes_token(self.host(), query, self.headers.is_some())
+        {
             return Err(Failure::sign_in(CLEARTEXT));
         }
         let mut headers = HeaderMap::new();
@@ -194,7 +192,7 @@ impl Http {
             let tls = trust.config().await.map_err(Failure::unreachable)?;
             // A redirect would take the headers elsewhere, or turn the request into a GET.
             let mut builder = Client::builder().redirect(redirect::Policy::none());
-            if self.is_local() {
+            if super::is_loopback(self.host()) {
                 builder = builder.no_proxy();
             }
             let builder = builder
