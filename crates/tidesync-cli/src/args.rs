@@ -1,10 +1,12 @@
+//! The commands and the options that all share. A command with many of its own keeps them itself.
+
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand};
-use tidesync::{DocRef, Space, Uuid};
+use tidesync::{DocRef, Space};
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::{export::Export, import::Import, remote, serve, token};
+use crate::{edit, export, import, queue, remote, send, serve, sync, token, watch};
 
 /// Edit Automerge documents offline, and sync them without losing an edit.
 ///
@@ -62,7 +64,7 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Token(token::Command),
     /// Apply standard input to a document, a JSON Patch a line
-    Edit(Edit),
+    Edit(edit::Args),
     /// Print a value as JSON
     Get {
         /// The document
@@ -95,11 +97,11 @@ pub(crate) enum Command {
         pointer: String,
     },
     /// Print a value as a line of JSON, now and after each change
-    Watch(Watch),
+    Watch(watch::Args),
     /// Queue an operation, which runs once on a remote
-    Send(crate::send::Args),
+    Send(send::Args),
     /// Push the outbox, pull the spaces and exit
-    Sync(Sync),
+    Sync(sync::Args),
     /// Print how many documents there are, and what is pending or dead
     Status {
         /// Print one JSON object
@@ -129,11 +131,11 @@ pub(crate) enum Command {
     },
     /// See the outbox, and deal with dead letters
     #[command(subcommand)]
-    Queue(Queue),
+    Queue(queue::Command),
     /// Add the documents of automerge-repo or samod storage folders, or of .automerge files
-    Import(Import),
+    Import(import::Args),
     /// Write documents as .automerge files
-    Export(Export),
+    Export(export::Args),
     /// Verify the store, and name what is damaged
     Check,
     /// Copy the store, also while it is in use
@@ -154,110 +156,6 @@ pub(crate) enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
-}
-
-#[derive(Debug, clap::Args)]
-#[command(
-    after_help = r#"Each line is one transaction: a JSON Patch (RFC 6902) array, which may also
-splice text, counting Unicode code points, and increment a counter.
-
-  [{"op":"add","path":"/title","value":"Groceries"}]
-  [{"op":"splice","path":"/body","pos":0,"del":0,"text":"milk"}]
-  [{"op":"increment","path":"/views","value":1}]
-
-It prints `saved N` once the first N edits are on disk, and with a remote
-`delivered N`, or `seen N` if that is an automerge-repo or samod server.
-A bad line stops it; the lines before that one are saved."#
-)]
-pub(crate) struct Edit {
-    /// The document, which is created if need be
-    pub(crate) doc: DocRef,
-    /// Sync the document's space with this ws:// URL, and wait for delivery at the end
-    #[arg(long, value_name = "URL")]
-    pub(crate) remote: Option<String>,
-    /// Give up that wait after so long, with exit code 75; the edits stay in the outbox
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, requires = "remote")]
-    pub(crate) timeout: Option<Duration>,
-    #[command(flatten)]
-    pub(crate) options: remote::Options,
-}
-
-#[derive(Debug, clap::Args)]
-pub(crate) struct Watch {
-    /// The document
-    pub(crate) doc: DocRef,
-    /// A JSON Pointer; the whole document if left out. While nothing is there, it prints null
-    #[arg(default_value = "", hide_default_value = true)]
-    pub(crate) pointer: String,
-    /// Sync the document's space with this ws:// URL
-    #[arg(long, value_name = "URL")]
-    pub(crate) remote: String,
-    #[command(flatten)]
-    pub(crate) options: remote::Options,
-}
-
-#[derive(Debug, clap::Args)]
-#[command(after_help = "Exit codes:
-   0  nothing is pending or dead, and the store has caught up
-  75  not finished: try again later
-   3  needs attention, or another token: trying again will not help
-   1  any other failure")]
-pub(crate) struct Sync {
-    /// The remote's ws:// or wss:// URL, or for operations alone an http:// or https:// base URL
-    pub(crate) url: String,
-    /// A space to sync, in place of `default`; may be repeated
-    #[arg(long)]
-    pub(crate) space: Vec<Space>,
-    /// Of its space, pull only this document and those in the store; may be repeated
-    #[arg(long)]
-    pub(crate) doc: Vec<DocRef>,
-    /// How long to keep trying
-    #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
-    pub(crate) timeout: Duration,
-    /// Send at most this many batches
-    #[arg(long, value_name = "N")]
-    pub(crate) batches: Option<u64>,
-    /// Stay connected until stopped
-    #[arg(long, conflicts_with_all = ["timeout", "batches"])]
-    pub(crate) follow: bool,
-    #[command(flatten)]
-    pub(crate) options: remote::Options,
-}
-
-#[derive(Debug, Subcommand)]
-pub(crate) enum Queue {
-    /// List dead letters, and then the outbox
-    List {
-        /// Print a JSON object a line
-        #[arg(long)]
-        json: bool,
-        /// List at most this many entries of the outbox
-        #[arg(long, default_value_t = 1000, value_name = "N")]
-        limit: usize,
-    },
-    /// Put dead letters back in the outbox
-    Retry(Letters),
-    /// Write a dead letter's data: an Automerge file, or an operation's payload
-    Export {
-        /// The letter's key, from `tidesync queue list`
-        key: Uuid,
-        /// The file to create; standard output if left out
-        #[arg(long, short, value_name = "FILE")]
-        output: Option<PathBuf>,
-    },
-    /// Give dead letters up, and print the copies that keep the local versions
-    Discard(Letters),
-}
-
-#[derive(Debug, clap::Args)]
-#[group(required = true, multiple = false)]
-pub(crate) struct Letters {
-    /// The letters' keys, from `tidesync queue list`
-    #[arg(value_name = "KEY")]
-    pub(crate) keys: Vec<Uuid>,
-    /// Every dead letter
-    #[arg(long)]
-    pub(crate) all: bool,
 }
 
 pub(crate) fn seconds(text: &str) -> Result<Duration, String> {

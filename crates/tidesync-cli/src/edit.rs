@@ -1,3 +1,5 @@
+//! `edit`: standard input as edits, and how far each has got.
+
 mod lines;
 
 use std::{
@@ -10,25 +12,49 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use indicatif::ProgressBar;
-use tidesync::{Doc, Error, Receipt, Replica};
+use tidesync::{Doc, DocRef, Error, Receipt, Replica};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinHandle,
 };
 
 use crate::{
-    args::Edit,
-    remote::needs_sign_in,
-    stop,
-    sync::{NEEDS_ATTENTION, RETRY_LATER},
-    terminal,
-    watch::find_briefly,
+    args::seconds,
+    exit,
+    remote::{self, find_briefly, needs_sign_in},
+    stop, terminal,
 };
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = r#"Each line is one transaction: a JSON Patch (RFC 6902) array, which may also
+splice text, counting Unicode code points, and increment a counter.
+
+  [{"op":"add","path":"/title","value":"Groceries"}]
+  [{"op":"splice","path":"/body","pos":0,"del":0,"text":"milk"}]
+  [{"op":"increment","path":"/views","value":1}]
+
+It prints `saved N` once the first N edits are on disk, and with a remote
+`delivered N`, or `seen N` if that is an automerge-repo or samod server.
+A bad line stops it; the lines before that one are saved."#
+)]
+pub(crate) struct Args {
+    /// The document, which is created if need be
+    doc: DocRef,
+    /// Sync the document's space with this ws:// URL, and wait for delivery at the end
+    #[arg(long, value_name = "URL")]
+    remote: Option<String>,
+    /// Give up that wait after so long, with exit code 75; the edits stay in the outbox
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, requires = "remote")]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    options: remote::Options,
+}
 
 /// How many edits have been made, and the receipt of the last.
 type Latest = (u64, Receipt);
 
-pub(crate) async fn run(db: &Path, args: Edit) -> Result<ExitCode> {
+pub(crate) async fn run(db: &Path, args: Args) -> Result<ExitCode> {
     let mut signal = stop::signal()?;
     let input = lines::from_stdin();
     let dial = |url: &String| args.options.dial(url, &[args.doc.space().clone()]);
@@ -88,8 +114,12 @@ async fn finish(
         tokio::select! {
             delivered = delivered => delivered??,
             waited = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), explained) => {
-                bar.suspend(|| terminal::note("not finished: the edits are saved, and not all delivered"));
-                return Ok(waited.map_or(RETRY_LATER, |()| NEEDS_ATTENTION).into());
+                bar.finish_and_clear();
+                let reason = "the edits are saved, and not all delivered";
+                return Ok(match waited {
+                    Ok(()) => exit::needs_attention(reason),
+                    Err(_) => exit::retry_later(reason),
+                });
             }
         }
     }
@@ -153,17 +183,13 @@ async fn report(stage: Stage, mut latest: watch::Receiver<Latest>, bar: Progress
 
 /// Says why delivery takes long, once for each cause. It ends if the token is no good.
 async fn explain_waiting(replica: &Replica, bar: &ProgressBar) {
-    let (mut statuses, mut told) = (replica.watch_status(), None);
+    let mut statuses = remote::statuses(replica, |error| {
+        if let Some(error) = error {
+            bar.suspend(|| terminal::note(format_args!("waiting to deliver: {error}")));
+        }
+    });
     while let Some(status) = statuses.next().await {
         bar.set_message(format!("and {} to deliver", status.pending));
-        if let Some(error) = status
-            .last_error
-            .clone()
-            .filter(|error| told.as_ref() != Some(error))
-        {
-            bar.suspend(|| terminal::note(format_args!("waiting to deliver: {error}")));
-            told = Some(error);
-        }
         if needs_sign_in(&status) {
             return;
         }

@@ -19,7 +19,7 @@ pub(crate) const EXTENSION: &str = "automerge";
 const STEM_BYTES_MAX: usize = 200;
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Export {
+pub(crate) struct Args {
     /// The folder to write to, which is created if need be. Files of the same names are replaced
     folder: PathBuf,
     /// The documents; all of the space if left out
@@ -30,7 +30,7 @@ pub(crate) struct Export {
     space: Space,
 }
 
-pub(crate) fn run(db: &Path, args: Export) -> Result<ExitCode> {
+pub(crate) fn run(db: &Path, args: Args) -> Result<ExitCode> {
     let mut reader = Reader::open(db)?;
     let docs = match args.docs.is_empty() {
         true => reader.list(Some(&args.space))?,

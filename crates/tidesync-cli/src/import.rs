@@ -23,7 +23,7 @@ const AT_ONCE: usize = 8;
     after_help = "Stop the program that owns a storage folder first. Importing again adds only \
 what is new. Each damaged file is named and the exit code is 1, but all that is sound is saved."
 )]
-pub(crate) struct Import {
+pub(crate) struct Args {
     /// A storage folder of automerge-repo or samod, an .automerge file, or a folder of such files
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -40,7 +40,7 @@ struct Outcome {
     problems: Vec<String>,
 }
 
-pub(crate) async fn run(db: &Path, args: Import) -> Result<ExitCode> {
+pub(crate) async fn run(db: &Path, args: Args) -> Result<ExitCode> {
     let signal = stop::signal()?;
     let bar = terminal::progress("{spinner} importing {wide_bar} {human_pos}/{human_len}");
     let found = tokio::task::spawn_blocking(move || sources::find(&args.paths, &args.space));

@@ -3,6 +3,7 @@
 mod args;
 mod document;
 mod edit;
+mod exit;
 mod export;
 mod import;
 mod inspect;

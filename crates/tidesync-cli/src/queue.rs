@@ -1,8 +1,10 @@
+//! `queue`: the outbox and its dead letters.
+
 use std::{
     collections::HashSet,
     fs::File,
     io::{self, IsTerminal, Write},
-    path::Path,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
@@ -10,22 +12,55 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tidesync::{EntryState, Reader, Replica, Uuid};
 
-use crate::{
-    args::{Letters, Queue},
-    stop, terminal,
-};
+use crate::{stop, terminal};
 
 const COLUMNS: [&str; 7] = [
     "key", "state", "what", "remote", "edits", "attempts", "reason",
 ];
 
-pub(crate) async fn run(db: &Path, command: Queue) -> Result<ExitCode> {
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// List dead letters, and then the outbox
+    List {
+        /// Print a JSON object a line
+        #[arg(long)]
+        json: bool,
+        /// List at most this many entries of the outbox
+        #[arg(long, default_value_t = 1000, value_name = "N")]
+        limit: usize,
+    },
+    /// Put dead letters back in the outbox
+    Retry(Letters),
+    /// Write a dead letter's data: an Automerge file, or an operation's payload
+    Export {
+        /// The letter's key, from `tidesync queue list`
+        key: Uuid,
+        /// The file to create; standard output if left out
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Give dead letters up, and print the copies that keep the local versions
+    Discard(Letters),
+}
+
+#[derive(Debug, clap::Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Letters {
+    /// The letters' keys, from `tidesync queue list`
+    #[arg(value_name = "KEY")]
+    keys: Vec<Uuid>,
+    /// Every dead letter
+    #[arg(long)]
+    all: bool,
+}
+
+pub(crate) async fn run(db: &Path, command: Command) -> Result<ExitCode> {
     // Opening it to read first means that a mistyped path creates no store.
     let mut reader = Reader::open(db)?;
     match command {
-        Queue::List { json, limit } => list(&mut reader, json, limit)?,
-        Queue::Export { key, output } => export(&reader.export(key)?, output.as_deref())?,
-        Queue::Retry(letters) => {
+        Command::List { json, limit } => list(&mut reader, json, limit)?,
+        Command::Export { key, output } => export(&reader.export(key)?, output.as_deref())?,
+        Command::Retry(letters) => {
             let keys = keys(reader, letters, true)?;
             let replica = Replica::open(db).await?;
             for key in keys {
@@ -33,7 +68,7 @@ pub(crate) async fn run(db: &Path, command: Queue) -> Result<ExitCode> {
             }
             stop::close(&replica).await?;
         }
-        Queue::Discard(letters) => {
+        Command::Discard(letters) => {
             let keys = keys(reader, letters, false)?;
             let replica = Replica::open(db).await?;
             for key in keys {

@@ -1,9 +1,15 @@
-//! The options of every command that dials.
+//! What every command that dials shares: its options, and its ways of waiting for the remote.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
-use tidesync::{Dial, Space, Status};
+use futures::{Stream, StreamExt, future::ready};
+use tidesync::{Dial, Doc, DocRef, Error, Replica, Space, Status};
+
+use crate::{exit::NEEDS_ATTENTION, terminal};
+
+/// How long a command waits to hear whether a remote has a document that is not here.
+const FIND_TIME: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Remote")]
@@ -54,6 +60,44 @@ impl Options {
 /// A command cannot get another token, so it ends once this holds.
 pub(crate) fn needs_sign_in(status: &Status) -> bool {
     status.remotes.iter().any(|remote| remote.needs_sign_in)
+}
+
+/// The document, if it is here or a remote sends it promptly.
+pub(crate) async fn find_briefly(replica: &Replica, doc: &DocRef) -> Result<Option<Doc>> {
+    let time = if replica.contains(doc).await? {
+        Duration::MAX
+    } else {
+        FIND_TIME
+    };
+    match tokio::time::timeout(time, replica.find(doc)).await {
+        Ok(Ok(doc)) => Ok(Some(doc)),
+        Ok(Err(Error::NotFound(_) | Error::Deleted(_) | Error::CouldNotAsk { .. })) | Err(_) => {
+            Ok(None)
+        }
+        Ok(Err(error)) => Err(error.into()),
+    }
+}
+
+/// Each status. Before it is given, `tell` hears of a new failure, or with `None` of its end.
+pub(crate) fn statuses(
+    replica: &Replica,
+    tell: impl Fn(Option<&str>),
+) -> impl Stream<Item = Status> + Unpin {
+    let mut told = None;
+    replica.watch_status().inspect(move |status| {
+        if status.last_error != told {
+            told.clone_from(&status.last_error);
+            tell(told.as_deref());
+        }
+    })
+}
+
+/// Tells of each new failure, until the token is no good.
+pub(crate) async fn stay_connected(replica: &Replica) -> ExitCode {
+    let tell = |error: Option<&str>| terminal::note(error.unwrap_or("connected again"));
+    let statuses = statuses(replica, tell);
+    statuses.any(|status| ready(needs_sign_in(&status))).await;
+    NEEDS_ATTENTION.into()
 }
 
 pub(crate) fn read(path: &std::path::Path) -> Result<Vec<u8>> {

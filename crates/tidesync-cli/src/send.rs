@@ -1,3 +1,5 @@
+//! `send`: one operation, into the outbox.
+
 use std::{io, path::Path, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};

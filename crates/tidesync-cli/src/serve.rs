@@ -1,3 +1,5 @@
+//! `serve`: a relay.
+
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,

@@ -1,18 +1,44 @@
-use std::{path::Path, process::ExitCode};
+//! `sync`: one round with a remote, or with `--follow` a lasting connection.
+
+use std::{path::Path, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use futures::StreamExt;
 use indicatif::ProgressBar;
-use tidesync::{Confirmation, Replica, Space, SyncLimits, SyncOutcome};
+use tidesync::{Confirmation, Dial, DocRef, Replica, Space, SyncLimits, SyncOutcome};
 
-use crate::{args::Sync, remote::needs_sign_in, stop, terminal};
+use crate::{args::seconds, exit, remote, stop, terminal};
 
-/// `EX_TEMPFAIL`, which schedulers know as "try again".
-pub(crate) const RETRY_LATER: u8 = 75;
-pub(crate) const NEEDS_ATTENTION: u8 = 3;
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Exit codes:
+   0  nothing is pending or dead, and the store has caught up
+  75  not finished: try again later
+   3  needs attention, or another token: trying again will not help
+   1  any other failure")]
+pub(crate) struct Args {
+    /// The remote's ws:// or wss:// URL, or for operations alone an http:// or https:// base URL
+    url: String,
+    /// A space to sync, in place of `default`; may be repeated
+    #[arg(long)]
+    space: Vec<Space>,
+    /// Of its space, pull only this document and those in the store; may be repeated
+    #[arg(long)]
+    doc: Vec<DocRef>,
+    /// How long to keep trying
+    #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
+    timeout: Duration,
+    /// Send at most this many batches
+    #[arg(long, value_name = "N")]
+    batches: Option<u64>,
+    /// Stay connected until stopped
+    #[arg(long, conflicts_with_all = ["timeout", "batches"])]
+    follow: bool,
+    #[command(flatten)]
+    options: remote::Options,
+}
 
-pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
-    let mut signal = stop::signal()?;
+pub(crate) async fn run(db: &Path, args: Args) -> Result<ExitCode> {
+    let signal = stop::signal()?;
     let dial = args
         .options
         .dial(&args.url, &args.space)?
@@ -23,43 +49,66 @@ pub(crate) async fn run(db: &Path, args: Sync) -> Result<ExitCode> {
     let code = if args.follow {
         replica.connect(dial)?;
         tokio::select! {
-            code = tell_errors(&replica) => code,
+            code = remote::stay_connected(&replica) => code,
             _ = signal => ExitCode::SUCCESS,
         }
     } else {
-        let limits = SyncLimits {
-            deadline: args.timeout,
-            batches_max: args.batches,
-        };
         let bar = terminal::progress("{spinner} syncing {bar:24} {wide_msg}");
-        let round = async {
-            let outcome = replica.sync_once(dial, limits).await?;
-            if outcome == SyncOutcome::Done {
-                bar.set_message("compacting");
-                // What was pulled then opens quickly, also for commands that only read.
-                let _ = tokio::time::timeout(args.timeout, replica.compact()).await;
-            }
-            bar.finish_and_clear();
-            if outcome == SyncOutcome::Done && !bar.is_hidden() {
-                for space in &spaces {
-                    let count = replica.list(space).await?.len();
-                    terminal::note(format_args!("synced {space}; documents: {count}"));
-                }
-            }
-            if outcome == SyncOutcome::Done {
-                note_if_only_seen(&replica, &args.options.remote_name).await?;
-            }
-            let is_whole_store = args.space.is_empty() && args.doc.is_empty();
-            conclude(&replica, outcome, is_whole_store.then_some(&spaces)).await
-        };
         tokio::select! {
-            code = round => code?,
+            code = round(&replica, dial, &spaces, &args, &bar) => code?,
             () = show_progress(&replica, &bar) => ExitCode::FAILURE,
-            code = &mut signal => code,
+            code = signal => code,
         }
     };
     stop::close(&replica).await?;
     Ok(code)
+}
+
+async fn round(
+    replica: &Replica,
+    dial: Dial,
+    spaces: &[Space],
+    args: &Args,
+    bar: &ProgressBar,
+) -> Result<ExitCode> {
+    let limits = SyncLimits {
+        deadline: args.timeout,
+        batches_max: args.batches,
+    };
+    let outcome = replica.sync_once(dial, limits).await?;
+    if outcome == SyncOutcome::Done {
+        bar.set_message("compacting");
+        // What was pulled then opens quickly, also for commands that only read.
+        let _ = tokio::time::timeout(args.timeout, replica.compact()).await;
+    }
+    bar.finish_and_clear();
+    Ok(match outcome {
+        SyncOutcome::RetryAfter { wait, reason } => {
+            let (pending, seconds) = (replica.status().await?.pending, wait.as_secs_f64().ceil());
+            exit::retry_later(format_args!(
+                "{reason}; {pending} pending; retry after {seconds} s"
+            ))
+        }
+        SyncOutcome::NeedsAttention(reason) => {
+            exit::needs_attention(format_args!("{reason}; see `tidesync queue list`"))
+        }
+        SyncOutcome::NeedsSignIn(reason) => exit::needs_attention(reason),
+        SyncOutcome::Done => {
+            if !bar.is_hidden() {
+                for space in spaces {
+                    let count = replica.list(space).await?.len();
+                    terminal::note(format_args!("synced {space}; documents: {count}"));
+                }
+            }
+            note_if_only_seen(replica, &args.options.remote_name).await?;
+            // Without --space, success is a statement about the whole store.
+            let left = match args.space.is_empty() && args.doc.is_empty() {
+                true => pending_elsewhere(replica, spaces).await?,
+                false => None,
+            };
+            left.map_or(ExitCode::SUCCESS, exit::needs_attention)
+        }
+    })
 }
 
 async fn note_if_only_seen(replica: &Replica, name: &str) -> Result<()> {
@@ -68,33 +117,6 @@ async fn note_if_only_seen(replica: &Replica, name: &str) -> Result<()> {
         terminal::note("seen, not delivered: this server promises nothing about its disk");
     }
     Ok(())
-}
-
-async fn conclude(
-    replica: &Replica,
-    outcome: SyncOutcome,
-    whole_store: Option<&Vec<Space>>,
-) -> Result<ExitCode> {
-    let attention = match outcome {
-        SyncOutcome::RetryAfter { wait, reason } => {
-            let (pending, seconds) = (replica.status().await?.pending, wait.as_secs_f64().ceil());
-            terminal::note(format_args!(
-                "not finished: {reason}; {pending} pending; retry after {seconds} s"
-            ));
-            return Ok(RETRY_LATER.into());
-        }
-        SyncOutcome::NeedsAttention(reason) => Some(format!("{reason}; see `tidesync queue list`")),
-        SyncOutcome::NeedsSignIn(reason) => Some(reason),
-        // Without --space, success is a statement about the whole store.
-        SyncOutcome::Done => match whole_store {
-            Some(synced) => pending_elsewhere(replica, synced).await?,
-            None => None,
-        },
-    };
-    Ok(attention.map_or(ExitCode::SUCCESS, |reason| {
-        terminal::note(format_args!("needs attention: {reason}"));
-        NEEDS_ATTENTION.into()
-    }))
 }
 
 /// What is pending that this remote could not take.
@@ -138,19 +160,4 @@ async fn show_progress(replica: &Replica, bar: &ProgressBar) {
                 .unwrap_or_else(|| format!("{} pending", status.pending)),
         );
     }
-}
-
-/// Tells of each new failure, until the token is no good.
-pub(crate) async fn tell_errors(replica: &Replica) -> ExitCode {
-    let (mut statuses, mut told) = (replica.watch_status(), None);
-    while let Some(status) = statuses.next().await {
-        if status.last_error != told {
-            told.clone_from(&status.last_error);
-            terminal::note(told.as_deref().unwrap_or("connected again"));
-        }
-        if needs_sign_in(&status) {
-            break;
-        }
-    }
-    NEEDS_ATTENTION.into()
 }

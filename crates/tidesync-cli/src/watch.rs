@@ -1,15 +1,31 @@
-use std::{path::Path, process::ExitCode, time::Duration};
+//! `watch`: a value, as it changes.
+
+use std::{path::Path, process::ExitCode};
 
 use anyhow::Result;
 use futures::{FutureExt, StreamExt};
-use tidesync::{Doc, DocRef, Error, Replica};
+use tidesync::{DocRef, Error, Replica};
 
-use crate::{args::Watch, remote::needs_sign_in, stop, terminal};
+use crate::{
+    remote::{self, find_briefly, needs_sign_in},
+    stop, terminal,
+};
 
-/// How long a command waits to hear whether a remote has a document that is not here.
-const FIND_TIME: Duration = Duration::from_secs(2);
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The document
+    doc: DocRef,
+    /// A JSON Pointer; the whole document if left out. While nothing is there, it prints null
+    #[arg(default_value = "", hide_default_value = true)]
+    pointer: String,
+    /// Sync the document's space with this ws:// URL
+    #[arg(long, value_name = "URL")]
+    remote: String,
+    #[command(flatten)]
+    options: remote::Options,
+}
 
-pub(crate) async fn run(db: &Path, args: Watch) -> Result<ExitCode> {
+pub(crate) async fn run(db: &Path, args: Args) -> Result<ExitCode> {
     let signal = stop::signal()?;
     let dial = args
         .options
@@ -18,30 +34,14 @@ pub(crate) async fn run(db: &Path, args: Watch) -> Result<ExitCode> {
     replica.connect(dial)?;
     let outcome = tokio::select! {
         failed = print_values(&replica, &args) => failed.map(|()| ExitCode::SUCCESS),
-        code = crate::sync::tell_errors(&replica) => Ok(code),
+        code = remote::stay_connected(&replica) => Ok(code),
         _ = signal => Ok(ExitCode::SUCCESS),
     };
     stop::close(&replica).await?;
     outcome
 }
 
-/// The document, if it is here or a remote sends it promptly.
-pub(crate) async fn find_briefly(replica: &Replica, doc: &DocRef) -> Result<Option<Doc>> {
-    let time = if replica.contains(doc).await? {
-        Duration::MAX
-    } else {
-        FIND_TIME
-    };
-    match tokio::time::timeout(time, replica.find(doc)).await {
-        Ok(Ok(doc)) => Ok(Some(doc)),
-        Ok(Err(Error::NotFound(_) | Error::Deleted(_) | Error::CouldNotAsk { .. })) | Err(_) => {
-            Ok(None)
-        }
-        Ok(Err(error)) => Err(error.into()),
-    }
-}
-
-async fn print_values(replica: &Replica, args: &Watch) -> Result<()> {
+async fn print_values(replica: &Replica, args: &Args) -> Result<()> {
     let mut printed = None;
     let mut print = |json: String| match printed.as_ref() == Some(&json) {
         true => Ok(()),
