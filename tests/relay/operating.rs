@@ -176,6 +176,45 @@ async fn tls_needs_a_trusted_certificate_for_the_right_name() {
 }
 
 #[tokio::test]
+async fn an_untrusted_certificate_needs_attention() {
+    let folder = Folder::new();
+    let [ours, other] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
+    let (chain, key) = (ours.cert.pem(), ours.signing_key.serialize_pem());
+    let listen = any_port().tls(chain.as_bytes(), key.as_bytes()).unwrap();
+    let (_relay, by_address) = folder.relay_with("relay", listen).await;
+    let url = by_address.replace("127.0.0.1", "localhost");
+    let [right, wrong] =
+        [("right.pem", chain), ("wrong.pem", other.cert.pem())].map(|(name, pem)| {
+            let path = folder.path().join(name);
+            std::fs::write(&path, pem).unwrap();
+            path.to_str().unwrap().to_owned()
+        });
+
+    folder.run("a", &["send", "/job", "1"]).await.ok();
+    for args in [
+        &["sync", &url][..],
+        &["sync", &url, "--ca", &wrong],
+        &["sync", &by_address, "--ca", &right],
+        &["sync", &url.replace("wss:", "https:"), "--ca", &wrong],
+        &["edit", "x", "--remote", &url, "--ca", &wrong],
+    ] {
+        let args = [args, &["--timeout", "20"]].concat();
+        let ran = folder.run_with("a", &args, keystroke(0)).await;
+        ran.fails(3, "certificate");
+        assert!(!ran.err.contains("queue list"), "{ran:?}");
+    }
+    let status = folder.run("a", &["status", "--json"]).await.json();
+    assert!(status["pending"] == 2 && status["dead"] == 0, "{status}");
+
+    // A handshake that fails for another reason may work later.
+    let (_plain, url) = folder.relay("plain").await;
+    let url = url.replace("ws:", "wss:");
+    let sync = ["sync", &url, "--ca", &right, "--timeout", "0.5"];
+    folder.run("a", &sync).await.fails(75, "not finished");
+}
+
+#[tokio::test]
 async fn a_backup_taken_under_load_restores_and_heals() {
     let folder = Folder::new();
     let (mut relay, url) = folder.serve("relay").await;

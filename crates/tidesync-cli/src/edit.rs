@@ -181,7 +181,7 @@ async fn report(stage: Stage, mut latest: watch::Receiver<Latest>, bar: Progress
     }
 }
 
-/// Says why delivery takes long, once for each cause. It ends if the token is no good.
+/// Says why delivery takes long, once for each cause. It ends if waiting will not help.
 async fn explain_waiting(replica: &Replica, bar: &ProgressBar) {
     let mut statuses = remote::statuses(replica, |error| {
         if let Some(error) = error {
@@ -190,7 +190,7 @@ async fn explain_waiting(replica: &Replica, bar: &ProgressBar) {
     });
     while let Some(status) = statuses.next().await {
         bar.set_message(format!("and {} to deliver", status.pending));
-        if needs_sign_in(&status) {
+        if needs_sign_in(&status) || status.remotes.iter().any(|remote| remote.untrusted) {
             return;
         }
     }

@@ -13,7 +13,7 @@ use crate::{args::seconds, exit, remote, stop, terminal};
 #[command(after_help = "Exit codes:
    0  nothing is pending or dead, and the store has caught up
   75  not finished: try again later
-   3  needs attention, or another token: trying again will not help
+   3  needs attention, another token or a trusted certificate: trying again will not help
    1  any other failure")]
 pub(crate) struct Args {
     /// The remote's ws:// or wss:// URL, or for operations alone an http:// or https:// base URL
@@ -89,9 +89,10 @@ async fn round(
                 "{reason}; {pending} pending; retry after {seconds} s"
             ))
         }
-        SyncOutcome::NeedsAttention(reason) => {
-            exit::needs_attention(format_args!("{reason}; see `tidesync queue list`"))
-        }
+        SyncOutcome::NeedsAttention(reason) => match replica.status().await? {
+            status if status.dead + status.parked == 0 => exit::needs_attention(reason),
+            _ => exit::needs_attention(format_args!("{reason}; see `tidesync queue list`")),
+        },
         SyncOutcome::NeedsSignIn(reason) => exit::needs_attention(reason),
         SyncOutcome::Done => {
             if !bar.is_hidden() {

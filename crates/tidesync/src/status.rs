@@ -50,6 +50,8 @@ pub struct RemoteStatus {
     pub behind: u64,
     /// It wants a token that it has not been given. Nothing uses attempts meanwhile.
     pub needs_sign_in: bool,
+    /// Its TLS certificate was not accepted at the last connection. Nothing is sent to it meanwhile.
+    pub untrusted: bool,
     /// Why the last connection failed or ended, until the next one works.
     pub last_error: Option<String>,
 }
@@ -224,7 +226,8 @@ impl Status {
                 confirms: debt.confirms,
                 behind: standing.map_or(0, |standing| standing.behind),
                 last_error: state.and_then(RemoteState::last_error),
-                needs_sign_in: state.is_some_and(|state| state.sign_in_failures > 0),
+                needs_sign_in: state.is_some_and(RemoteState::needs_sign_in),
+                untrusted: state.is_some_and(RemoteState::is_untrusted),
                 name,
             });
         }

@@ -40,7 +40,8 @@ pub enum SyncOutcome {
         /// Why this round did not finish.
         reason: String,
     },
-    /// Another round will not help, for this reason.
+    /// Another round will not help, for this reason: something is dead or parked, a space is not
+    /// served, or the remote's certificate is not trusted.
     NeedsAttention(String),
     /// Nor will it help until the user has signed in, for this reason.
     NeedsSignIn(String),
@@ -100,6 +101,9 @@ impl Replica {
                 None => return Ok(retry(Duration::ZERO, "the app replaced the connection")),
                 Some(state) if state.is_locked_out() => {
                     return Ok(state.last_error().map(SyncOutcome::NeedsSignIn));
+                }
+                Some(state) if state.is_untrusted() => {
+                    return Ok(state.last_error().map(SyncOutcome::NeedsAttention));
                 }
                 Some(_) => {}
             }

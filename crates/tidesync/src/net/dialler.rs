@@ -37,18 +37,7 @@ pub(super) fn spawn(
                 .node
                 .sign_in(&name, (identity.name, None), identity.adopts_queue);
         }
-        let state = RemoteState {
-            task,
-            spaces,
-            connection: Connection::Connecting,
-            conn: None,
-            standing: None,
-            failure: None,
-            sign_in_failures: 0,
-            worked: false,
-            entries_left,
-            entries_sent: 0,
-        };
+        let state = RemoteState::new(task, spaces, entries_left);
         engine.remotes.insert(name, state);
     });
     let runtime = context.engine.runtime().clone();
@@ -146,12 +135,7 @@ impl Dialler {
             (state.connection, state.conn) = (connection, None);
             (state.worked, state.entries_sent) = (false, 0);
             if let Some(ending) = ending {
-                state.failure = Some(ending.reason);
-                state.sign_in_failures = if ending.needs_sign_in {
-                    state.sign_in_failures + 1
-                } else {
-                    0
-                };
+                state.fail(ending);
             }
         });
     }

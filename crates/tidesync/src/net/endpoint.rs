@@ -4,7 +4,6 @@ use futures::SinkExt;
 use tidesync_sync::wire::{
     WireError,
     handshake::{self, Hello, Protocol},
-    printable,
 };
 use tokio::{net::TcpStream, time::timeout};
 use tokio_tungstenite::tungstenite::{
@@ -77,29 +76,17 @@ impl Endpoint {
             }
             Err(ending) => Ok(Err(ending)),
         };
-        let opened = opened.unwrap_or_else(|_| Err(cause("no answer in time")));
-        opened.map_err(
-            |Ending {
-                 reason,
-                 needs_sign_in,
-             }| {
-                let failure = if needs_sign_in {
-                    "cannot sign in at"
-                } else {
-                    "cannot connect to"
-                };
-                let reason = format!("{failure} {}:{}: {reason}", self.host, self.port);
-                Ending {
-                    reason,
-                    needs_sign_in,
-                }
-            },
-        )
+        let opened = opened.unwrap_or_else(|_| Err(Ending::passing("no answer in time")));
+        opened.map_err(|ending| ending.at(&self.host, self.port))
     }
 
     /// The app may take its time over a token, since it may have to ask the user.
     async fn request(&self) -> Result<Request, Ending> {
-        let mut request = self.url.as_str().into_client_request().map_err(cause)?;
+        let mut request = self
+            .url
+            .as_str()
+            .into_client_request()
+            .map_err(Ending::passing)?;
         if let Some(ask) = &self.credentials.token {
             let token = ask().await.map_err(Ending::sign_in)?;
             let value = HeaderValue::try_from(format!("Bearer {}", token.trim()));
@@ -114,17 +101,12 @@ impl Endpoint {
     async fn connect(&self) -> Result<Cutter<Box<dyn Transport>>, Ending> {
         let stream = TcpStream::connect(format!("{}:{}", self.host, self.port))
             .await
-            .map_err(cause)?;
-        stream.set_nodelay(true).map_err(cause)?;
+            .map_err(Ending::passing)?;
+        stream.set_nodelay(true).map_err(Ending::passing)?;
         #[cfg(feature = "tls")]
         if self.is_secure {
-            return Ok(socket::transport(
-                self.credentials
-                    .trust
-                    .connect(&self.host, stream)
-                    .await
-                    .map_err(cause)?,
-            ));
+            let secured = self.credentials.trust.connect(&self.host, stream).await;
+            return secured.map(socket::transport);
         }
         Ok(socket::transport(stream))
     }
@@ -140,11 +122,14 @@ impl Endpoint {
             tungstenite::Error::Http(answer) if answer.status() == StatusCode::UNAUTHORIZED => {
                 Ending::sign_in(error)
             }
-            _ => cause(error),
+            _ => Ending::passing(error),
         })?;
         let peer_id = Uuid::new_v4().simple().to_string();
         let join = handshake::join(&peer_id, Hello::new(config.change_bytes_max));
-        socket.send(Message::binary(join)).await.map_err(cause)?;
+        socket
+            .send(Message::binary(join))
+            .await
+            .map_err(Ending::passing)?;
         match handshake::read_answer(&socket::greeting(&mut socket).await?, &peer_id) {
             Ok((peer, subject)) => Ok(Opened {
                 socket,
@@ -152,11 +137,7 @@ impl Endpoint {
                 subject,
             }),
             Err(WireError::SignIn(reason)) => Err(Ending::sign_in(reason)),
-            Err(error) => Err(cause(error)),
+            Err(error) => Err(Ending::passing(error)),
         }
     }
-}
-
-fn cause(error: impl ToString) -> Ending {
-    printable(&error.to_string()).into()
 }

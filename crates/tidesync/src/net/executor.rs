@@ -10,7 +10,7 @@ use tidesync_sync::{
 };
 use tokio::{sync::mpsc::UnboundedReceiver, task::JoinSet};
 
-use super::{Context, Ending, Outbound};
+use super::{Cause, Context, Ending, Outbound, ending::UNTRUSTED};
 use crate::{engine::Command, operations::within_limits};
 
 /// Runs operations against a back end that is no replica. Give it to
@@ -65,7 +65,7 @@ impl AnyExecutor {
         conn: ConnId,
         mut outbound: UnboundedReceiver<Outbound>,
     ) -> Ending {
-        let (mut running, mut needs_sign_in) = (JoinSet::new(), false);
+        let (mut running, mut cause) = (JoinSet::new(), Cause::Passing);
         let reason = loop {
             tokio::select! {
                 next = outbound.recv() => match next {
@@ -80,18 +80,14 @@ impl AnyExecutor {
                     None => break "shutting down".into(),
                 },
                 Some(Ok(message)) = running.join_next() => {
-                    needs_sign_in |=
-                        matches!(message, Message::Verdict { verdict: Verdict::SignIn(_), .. });
+                    cause = cause_in(&message).unwrap_or(cause);
                     let frame = Frame { messages: vec![message], weight: 0 };
                     let charge = context.received.charge(0);
                     let _ = context.engine.send(Command::Frame(conn, frame, charge));
                 }
             }
         };
-        Ending {
-            reason,
-            needs_sign_in,
-        }
+        Ending { reason, cause }
     }
 
     fn start(&self, context: &Context, frame: Frame, running: &mut JoinSet<Message>) {
@@ -105,5 +101,17 @@ impl AnyExecutor {
                 });
             }
         }
+    }
+}
+
+/// What stands in the way of every operation, if this answer to one says so.
+fn cause_in(message: &Message) -> Option<Cause> {
+    let Message::Verdict { verdict, .. } = message else {
+        return None;
+    };
+    match verdict {
+        Verdict::SignIn(_) => Some(Cause::SignIn),
+        Verdict::Away(reason) if reason.starts_with(UNTRUSTED) => Some(Cause::Untrusted),
+        _ => None,
     }
 }

@@ -18,7 +18,7 @@ use tokio::{sync::mpsc, time::timeout};
 use tokio_tungstenite::tungstenite::{Message, protocol::Role};
 
 use super::{
-    Ending,
+    Cause, Ending,
     auth::Denial,
     relay::{Door, Seat},
     socket::{self, Attached, Manner, Socket},
@@ -54,10 +54,7 @@ pub(super) async fn serve(door: Arc<Door>, mut knock: Knock) {
     .await;
     let greeted = greeted.unwrap_or_else(|_| Err("the handshake took too long".to_owned().into()));
     let is_replica = matches!(greeted, Ok((Guest::Replica(_), _)));
-    let Ending {
-        reason,
-        needs_sign_in,
-    } = match greeted {
+    let Ending { reason, cause } = match greeted {
         Ok((guest, offer)) => {
             let (conn, access) = (ConnId(context.next_id()), offer.access.clone());
             let subject = access.0.as_ref().map(|rights| rights.subject());
@@ -97,7 +94,7 @@ pub(super) async fn serve(door: Arc<Door>, mut knock: Knock) {
             ending
         }
     };
-    let last_word = (!is_replica).then(|| handshake::refusal(&reason, needs_sign_in));
+    let last_word = (!is_replica).then(|| handshake::refusal(&reason, cause == Cause::SignIn));
     Box::pin(socket::goodbye(socket, last_word, &reason)).await;
 }
 

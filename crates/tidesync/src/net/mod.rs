@@ -6,6 +6,7 @@ mod credentials;
 mod cutter;
 mod dial;
 mod dialler;
+mod ending;
 mod endpoint;
 mod executor;
 #[cfg(feature = "listen")]
@@ -37,15 +38,13 @@ use std::{
 
 pub use dial::Dial;
 pub(crate) use dial::Target;
+pub(crate) use ending::{Cause, Ending};
 pub use executor::Executor;
 #[cfg(feature = "http")]
 pub use rest::Http;
 pub(crate) use socket::Outbound;
 use tidesync_doc::Space;
-use tidesync_sync::{
-    ConnId,
-    wire::{SPACES_MAX, printable},
-};
+use tidesync_sync::{ConnId, wire::SPACES_MAX};
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinHandle,
@@ -105,35 +104,16 @@ impl Context {
     }
 }
 
-/// Why a connection failed or ended.
-#[derive(Debug)]
-struct Ending {
-    reason: String,
-    needs_sign_in: bool,
-}
-
-impl Ending {
-    fn sign_in(reason: impl ToString) -> Self {
-        Self {
-            reason: printable(&reason.to_string()),
-            needs_sign_in: true,
-        }
-    }
-}
-
-impl From<String> for Ending {
-    fn from(reason: String) -> Self {
-        let needs_sign_in = false;
-        Self {
-            reason,
-            needs_sign_in,
-        }
-    }
-}
-
 /// A task that ends when this is dropped.
 #[derive(Debug)]
 struct Task(JoinHandle<()>);
+
+impl Task {
+    async fn stop(mut self) {
+        self.0.abort();
+        let _ = (&mut self.0).await;
+    }
+}
 
 impl Drop for Task {
     fn drop(&mut self) {
@@ -218,13 +198,6 @@ impl Network {
         for task in listening.into_values() {
             task.stop().await;
         }
-    }
-}
-
-impl Task {
-    async fn stop(mut self) {
-        self.0.abort();
-        let _ = (&mut self.0).await;
     }
 }
 

@@ -16,9 +16,10 @@ use tidesync_sync::operations::{Failure, Kind, Payload, Request};
 use tokio::sync::OnceCell;
 
 use super::{
+    Ending,
     credentials::{CLEARTEXT, Credentials, exposes_token},
     executor::{Executor, KEY_WINDOW},
-    tls::Trust,
+    tls::{Trust, distrust},
 };
 use crate::{Dial, Error, Result};
 
@@ -140,6 +141,11 @@ impl Http {
         self.base.host_str().unwrap_or_default()
     }
 
+    fn unreachable(&self, ending: Ending) -> Failure {
+        let port = self.base.port_or_known_default().unwrap_or(0);
+        Failure::unreachable(ending.at(self.host(), port).reason)
+    }
+
     fn url(&self, request: &Request) -> Url {
         let mut url = self.base.clone();
         let (path, query) = (request.endpoint.split_once('?')).unwrap_or((&request.endpoint, ""));
@@ -189,7 +195,10 @@ impl Http {
             } else {
                 &Trust::no_one()
             };
-            let tls = trust.config().await.map_err(Failure::unreachable)?;
+            let tls = trust
+                .config()
+                .await
+                .map_err(|ending| self.unreachable(ending))?;
             // A redirect would take the headers elsewhere, or turn the request into a GET.
             let mut builder = Client::builder().redirect(redirect::Policy::none());
             if super::is_loopback(self.host()) {
@@ -229,12 +238,8 @@ impl Executor for Http {
         match builder.body(request.payload.bytes().clone()).send().await {
             Ok(response) => conclude(response).await,
             Err(error) if error.is_connect() => {
-                let (host, port) = (self.base.host_str(), self.base.port_or_known_default());
-                let address = format!("{}:{}", host.unwrap_or_default(), port.unwrap_or(0));
-                Err(Failure::unreachable(format_args!(
-                    "cannot connect to {address}: {}",
-                    cause(error)
-                )))
+                let ending = distrust(&error).unwrap_or_else(|| cause(error).into());
+                Err(self.unreachable(ending))
             }
             Err(error) => Err(no_answer(error)),
         }

@@ -11,6 +11,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::{net::TcpStream, sync::OnceCell};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
+use super::{Cause, Ending};
 use crate::{Error, Result, blocking};
 
 /// The app's provider, if it has chosen one.
@@ -58,7 +59,8 @@ impl Trust {
         }
     }
 
-    pub(super) async fn config(&self) -> Result<Arc<ClientConfig>> {
+    /// It fails where there is no one to trust, as on a system with no roots.
+    pub(super) async fn config(&self) -> Result<Arc<ClientConfig>, Ending> {
         let roots = self.roots.clone();
         // Reading the system's certificates blocks.
         let build = move || {
@@ -73,31 +75,43 @@ impl Trust {
         let built = self
             .config
             .get_or_try_init(async || blocking(build).await?.map_err(failed));
-        built.await.cloned()
+        (built.await.cloned()).map_err(|error| Ending::new(Cause::Untrusted, error))
     }
 
     pub(super) async fn connect(
         &self,
         host: &str,
         stream: TcpStream,
-    ) -> Result<TlsStream<TcpStream>> {
+    ) -> Result<TlsStream<TcpStream>, Ending> {
+        let passing = |error: &dyn ToString| Ending::passing(Error::Tls(error.to_string()));
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
-        let name = name.map_err(|error| Error::Tls(error.to_string()))?;
+        let name = name.map_err(|error| passing(&error))?;
         let connected = TlsConnector::from(self.config().await?)
             .connect(name, stream)
             .await;
-        connected.map_err(|error| {
-            let cause = error.to_string();
-            let hints = [
-                ("UnknownIssuer", "; give its issuer with the ca option"),
-                (
-                    "CaUsedAsEndEntity",
-                    "; a self-signed one needs basicConstraints=CA:FALSE",
-                ),
-            ];
-            let hint = hints.into_iter().find(|(word, _)| cause.contains(word));
-            Error::Tls(cause + hint.unwrap_or_default().1)
-        })
+        connected.map_err(|error| distrust(&error).unwrap_or_else(|| passing(&error)))
+    }
+}
+
+/// The ending of a connection that failed with this error, if the peer's certificate is why.
+pub(super) fn distrust(error: &(dyn std::error::Error + 'static)) -> Option<Ending> {
+    if let Some(error @ rustls::Error::InvalidCertificate(_)) = error.downcast_ref() {
+        let cause = error.to_string();
+        let hints = [
+            ("UnknownIssuer", "; give its issuer with the ca option"),
+            (
+                "CaUsedAsEndEntity",
+                "; a self-signed one needs basicConstraints=CA:FALSE",
+            ),
+        ];
+        let hint = hints.into_iter().find(|(word, _)| cause.contains(word));
+        let reason = Error::Tls(cause + hint.unwrap_or_default().1);
+        return Some(Ending::new(Cause::Untrusted, reason));
+    }
+    // The source of an I/O error skips the error that it wraps.
+    match error.downcast_ref::<std::io::Error>() {
+        Some(error) => distrust(error.get_ref()?),
+        None => distrust(error.source()?),
     }
 }
 

@@ -9,6 +9,7 @@ use tidesync_sync::{ConnId, Node, Standing};
 use crate::{
     Connection, Error, Result,
     engine::Engine,
+    net::{Cause, Ending},
     status::{self, Debt},
 };
 
@@ -21,9 +22,9 @@ pub(crate) struct RemoteState {
     pub(crate) connection: Connection,
     pub(crate) conn: Option<ConnId>,
     pub(crate) standing: Option<Standing>,
-    pub(crate) failure: Option<String>,
+    failure: Option<Ending>,
     /// How many connections in a row have failed for want of a good token.
-    pub(crate) sign_in_failures: u64,
+    sign_in_failures: u64,
     /// Whether the latest connection did useful work.
     pub(crate) worked: bool,
     /// How many more entries may be sent, as of the start of the latest connection.
@@ -32,6 +33,29 @@ pub(crate) struct RemoteState {
 }
 
 impl RemoteState {
+    pub(crate) fn new(task: u64, spaces: Vec<Space>, entries_left: u64) -> Self {
+        Self {
+            task,
+            spaces,
+            connection: Connection::Connecting,
+            conn: None,
+            standing: None,
+            failure: None,
+            sign_in_failures: 0,
+            worked: false,
+            entries_left,
+            entries_sent: 0,
+        }
+    }
+
+    pub(crate) fn fail(&mut self, ending: Ending) {
+        self.sign_in_failures = match ending.cause {
+            Cause::SignIn => self.sign_in_failures + 1,
+            Cause::Passing | Cause::Untrusted => 0,
+        };
+        self.failure = Some(ending);
+    }
+
     pub(crate) fn refresh(&mut self, node: &mut Node) {
         self.standing = self
             .conn
@@ -46,6 +70,14 @@ impl RemoteState {
         }
     }
 
+    pub(crate) fn needs_sign_in(&self) -> bool {
+        self.sign_in_failures > 0
+    }
+
+    pub(crate) fn is_untrusted(&self) -> bool {
+        (self.failure.as_ref()).is_some_and(|ending| ending.cause == Cause::Untrusted)
+    }
+
     /// Whether a token source has had its chances to give a better token.
     pub(crate) fn is_locked_out(&self) -> bool {
         self.sign_in_failures >= 3
@@ -56,7 +88,7 @@ impl RemoteState {
         let denied = denied.map(|space| {
             format!("the remote does not serve the space {space}, or not to this user")
         });
-        denied.or_else(|| self.failure.clone())
+        denied.or_else(|| Some(self.failure.as_ref()?.reason.clone()))
     }
 
     fn debt(&self, store: &Store, name: &str) -> Result<Debt, StoreError> {
@@ -106,7 +138,7 @@ pub(crate) fn drained(engine: &mut Engine) -> Result<Option<()>> {
         let is_done = match (state.connection, verdict(engine, name)?) {
             (Connection::Paused, _) | (_, Some(Verdict::Synced | Verdict::Stuck(_))) => true,
             (Connection::Online, _) => false,
-            _ if state.is_locked_out() => true,
+            _ if state.is_locked_out() || state.is_untrusted() => true,
             _ => state.debt(store, name)?.entries == 0,
         };
         if !is_done {
