@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 use serde_json::json;
+use tidesync::Review;
 
 use crate::support::{cli::keystroke, *};
 
@@ -255,4 +256,17 @@ async fn signals_stop_every_long_command_cleanly() {
             0
         );
     }
+}
+
+#[tokio::test]
+async fn edit_needs_attention_after_a_dead_letter_as_sync_does() {
+    let folder = Folder::new();
+    let listen = any_port().review(|_| Review::Refuse("not today".into()));
+    let (_relay, url) = folder.relay_with("relay", listen).await;
+    let edit = ["edit", "notes", "--remote", &url];
+    let ran = folder.run_with("a", &edit, keystroke(0)).await;
+    ran.fails(3, "not today; see `tidesync queue list`");
+    assert!(ran.out.ends_with("saved 1\n"), "{ran:?}");
+    let ran = folder.run("a", &["sync", &url]).await;
+    ran.fails(3, "not today; see `tidesync queue list`");
 }

@@ -203,7 +203,7 @@ async fn the_queue_commands_list_export_retry_and_discard() {
     let edited = folder
         .run_with("a", &["edit", "x", "--remote", &url], cli::keystroke(0))
         .await;
-    edited.fails(1, "x is read-only");
+    edited.fails(3, "x is read-only");
     folder
         .run("a", &["sync", &url])
         .await

@@ -112,7 +112,13 @@ async fn finish(
     if let Some(delivered) = delivered {
         let explained = explain_waiting(replica, bar);
         tokio::select! {
-            delivered = delivered => delivered??,
+            delivered = delivered => if let Err(error) = delivered? {
+                bar.finish_and_clear();
+                return match error.downcast_ref() {
+                    Some(Error::Refused(_)) => Ok(exit::stuck_in_queue(error)),
+                    _ => Err(error),
+                };
+            },
             waited = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), explained) => {
                 bar.finish_and_clear();
                 let reason = "the edits are saved, and not all delivered";

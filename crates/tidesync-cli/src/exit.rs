@@ -13,6 +13,11 @@ pub(crate) fn needs_attention(reason: impl Display) -> ExitCode {
     NEEDS_ATTENTION.into()
 }
 
+/// Something is dead or parked.
+pub(crate) fn stuck_in_queue(reason: impl Display) -> ExitCode {
+    needs_attention(format_args!("{reason}; see `tidesync queue list`"))
+}
+
 pub(crate) fn retry_later(reason: impl Display) -> ExitCode {
     terminal::note(format_args!("not finished: {reason}"));
     RETRY_LATER.into()

@@ -91,7 +91,7 @@ async fn round(
         }
         SyncOutcome::NeedsAttention(reason) => match replica.status().await? {
             status if status.dead + status.parked == 0 => exit::needs_attention(reason),
-            _ => exit::needs_attention(format_args!("{reason}; see `tidesync queue list`")),
+            _ => exit::stuck_in_queue(reason),
         },
         SyncOutcome::NeedsSignIn(reason) => exit::needs_attention(reason),
         SyncOutcome::Done => {
