@@ -1,10 +1,32 @@
 //! The binary, as a script uses it.
 
+use std::process::Stdio;
+
 use rustix::process::Signal;
 use serde_json::json;
 use tidesync::Review;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
 
 use crate::support::{cli::keystroke, *};
+
+/// A command on the store `a`, with these variables set and empty.
+fn with_empty(folder: &Folder, variables: &[&str], args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidesync"));
+    command.args(args).arg("--db").arg(folder.db("a"));
+    command.envs(variables.iter().map(|name| (name, "")));
+    command.stdout(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
+/// Reads one line and closes the pipe, as `head -1` does.
+async fn head(child: &mut Child) -> String {
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let line = soon(lines.next_line()).await.unwrap();
+    line.expect("the output ended")
+}
 
 #[tokio::test]
 async fn edit_offline_sync_and_read_elsewhere() {
@@ -269,4 +291,18 @@ async fn edit_needs_attention_after_a_dead_letter_as_sync_does() {
     assert!(ran.out.ends_with("saved 1\n"), "{ran:?}");
     let ran = folder.run("a", &["sync", &url]).await;
     ran.fails(3, "not today; see `tidesync queue list`");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn watch_ends_when_its_reader_does() {
+    let folder = Folder::new();
+    let (relay, url) = folder.relay("relay").await;
+    push(&relay, "notes", [1]).await;
+    for doc in ["notes", "missing"] {
+        let mut watch = with_empty(&folder, &[], &["watch", doc, "--remote", &url]);
+        let mut watcher = watch.spawn().unwrap();
+        head(&mut watcher).await;
+        assert_eq!(soon(watcher.wait()).await.unwrap().code(), Some(1));
+    }
 }

@@ -19,6 +19,24 @@ impl Display for OutputClosed {
     }
 }
 
+/// Ends once the reader of a pipe has gone, which otherwise only the next write finds out.
+pub(crate) async fn output_closed() -> anyhow::Error {
+    #[cfg(unix)]
+    {
+        use std::os::fd::AsFd;
+
+        use tokio::{io::Interest, net::unix::pipe::Sender};
+        // Unchecked, since the checked way would make standard output non-blocking.
+        let output = io::stdout().as_fd().try_clone_to_owned();
+        if let Ok(output) = output.and_then(Sender::from_owned_fd_unchecked)
+            && output.ready(Interest::ERROR).await.is_ok()
+        {
+            return anyhow::anyhow!(OutputClosed);
+        }
+    }
+    std::future::pending().await
+}
+
 pub(crate) fn write(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {

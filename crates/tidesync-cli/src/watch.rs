@@ -35,6 +35,7 @@ pub(crate) async fn run(db: &Path, args: Args) -> Result<ExitCode> {
     let outcome = tokio::select! {
         failed = print_values(&replica, &args) => failed.map(|()| ExitCode::SUCCESS),
         code = remote::stay_connected(&replica) => Ok(code),
+        closed = terminal::output_closed() => Err(closed),
         _ = signal => Ok(ExitCode::SUCCESS),
     };
     stop::close(&replica).await?;
