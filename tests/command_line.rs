@@ -10,7 +10,10 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::support::{cli::keystroke, *};
+use crate::support::{
+    cli::{Ran, keystroke},
+    *,
+};
 
 /// A command on the store `a`, with these variables set and empty.
 fn with_empty(folder: &Folder, variables: &[&str], args: &[&str]) -> Command {
@@ -19,6 +22,15 @@ fn with_empty(folder: &Folder, variables: &[&str], args: &[&str]) -> Command {
     command.envs(variables.iter().map(|name| (name, "")));
     command.stdout(Stdio::piped()).kill_on_drop(true);
     command
+}
+
+async fn run(mut command: Command) -> Ran {
+    let output = soon(command.output()).await.unwrap();
+    Ran {
+        code: output.status.code(),
+        out: String::from_utf8(output.stdout).unwrap(),
+        err: String::from_utf8(output.stderr).unwrap(),
+    }
 }
 
 /// Reads one line and closes the pipe, as `head -1` does.
@@ -304,5 +316,48 @@ async fn watch_ends_when_its_reader_does() {
         let mut watcher = watch.spawn().unwrap();
         head(&mut watcher).await;
         assert_eq!(soon(watcher.wait()).await.unwrap().code(), Some(1));
+    }
+}
+
+#[tokio::test]
+async fn every_empty_variable_counts_as_unset() {
+    let folder = Folder::new();
+    let mut help = folder.run("a", &["serve", "--help"]).await.ok();
+    help += &folder.run("a", &["sync", "--help"]).await.ok();
+    let words = help.split([' ', '=', ']']);
+    let variables: Vec<_> = words.filter(|word| word.starts_with("TIDESYNC_")).collect();
+    assert!(variables.contains(&"TIDESYNC_TLS_CERT") && variables.contains(&"TIDESYNC_TOKEN"));
+
+    let (_relay, url) = folder.relay("relay").await;
+    run(with_empty(&folder, &variables, &["sync", &url]))
+        .await
+        .ok();
+    run(with_empty(&folder, &variables, &["queue", "list"]))
+        .await
+        .ok();
+    let mut serve = with_empty(&folder, &variables, &["serve", "--listen", "127.0.0.1:0"]);
+    let line = head(&mut serve.spawn().unwrap()).await;
+    assert!(line.starts_with("listening on ws://"), "{line}");
+}
+
+#[tokio::test]
+async fn an_empty_variable_switches_off_neither_tokens_nor_tls_beyond_loopback() {
+    let folder = Folder::new();
+    // A relay that gets past the checks stops at this file, so nothing is ever bound.
+    std::fs::write(folder.db("a"), "Dear diary").unwrap();
+    let (tls, passed) = (
+        ["TIDESYNC_TLS_CERT", "TIDESYNC_TLS_KEY"],
+        "not a tidesync store",
+    );
+    for (empty, flags, cause) in [
+        (&["TIDESYNC_AUTH"][..], &[][..], "not a loopback address"),
+        (&["TIDESYNC_NO_AUTH"], &[], "not a loopback address"),
+        (&tls, &["--auth"], "TIDESYNC_TLS_CERT is empty"),
+        (&tls[1..], &["--no-auth"], "TIDESYNC_TLS_KEY is empty"),
+        (&tls, &["--auth", "--no-tls"], passed),
+        (&[], &["--auth"], passed),
+    ] {
+        let args = [&["serve", "--listen", "0.0.0.0:0"], flags].concat();
+        run(with_empty(&folder, empty, &args)).await.fails(1, cause);
     }
 }

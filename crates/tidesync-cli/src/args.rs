@@ -1,8 +1,8 @@
 //! The commands and the options that all share. A command with many of its own keeps them itself.
 
-use std::{path::PathBuf, time::Duration};
+use std::{env, ffi::OsStr, path::PathBuf, time::Duration};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tidesync::{DocRef, Space};
 use tracing_subscriber::filter::LevelFilter;
 
@@ -48,6 +48,28 @@ pub(crate) struct Args {
 
     #[command(subcommand)]
     pub(crate) command: Command,
+}
+
+impl Args {
+    /// Parses the command line and the environment, or exits with the usage.
+    pub(crate) fn read() -> Self {
+        let matches = without_empty_variables(Self::command()).get_matches();
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+}
+
+/// Compose and systemd files leave a variable empty where they have no value for it.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    command
+        .mut_args(|arg| match arg.get_env().is_some_and(is_empty_variable) {
+            true => arg.env(None),
+            false => arg,
+        })
+        .mut_subcommands(without_empty_variables)
+}
+
+pub(crate) fn is_empty_variable(name: impl AsRef<OsStr>) -> bool {
+    env::var_os(name).is_some_and(|value| value.is_empty())
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]

@@ -23,11 +23,11 @@ use std::{io, path::Path, process::ExitCode};
 
 use anyhow::Result;
 use args::{Args, Command, LogFormat};
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use tidesync::{Error, StoreError};
 
 fn main() -> ExitCode {
-    let args = Args::parse();
+    let args = Args::read();
     let logs = tracing_subscriber::fmt()
         .with_max_level(args.log)
         .with_writer(io::stderr);

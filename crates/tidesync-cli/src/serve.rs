@@ -1,6 +1,7 @@
 //! `serve`: a relay.
 
 use std::{
+    net::SocketAddr,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
@@ -10,7 +11,11 @@ use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 use tidesync::{Config, Limits, Listen, Quota, Replica, Space};
 
-use crate::{args::seconds, remote::read, stop, terminal};
+use crate::{
+    args::{is_empty_variable, seconds},
+    remote::read,
+    stop, terminal,
+};
 
 /// File descriptors that are left for the store and for connections that are turned away.
 const SPARE_DESCRIPTORS: u64 = 64;
@@ -51,6 +56,9 @@ pub(crate) struct Args {
         value_name = "FILE"
     )]
     tls_key: Option<PathBuf>,
+    /// Speak no TLS beyond loopback, though the variables of the certificate are set and empty
+    #[arg(long, env = "TIDESYNC_NO_TLS", value_parser = BoolishValueParser::new())]
+    no_tls: bool,
     /// Let web pages from this origin connect; local ones always may
     #[arg(
         long,
@@ -146,6 +154,10 @@ impl Args {
             (false, false) => listen,
         };
         if let Some((chain, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
+            anyhow::ensure!(
+                !self.no_tls,
+                "--tls-cert and --no-tls contradict each other"
+            );
             listen = listen
                 .tls(&read(chain)?, &read(key)?)
                 .with_context(|| format!("cannot use {chain:?} with {key:?}"))?;
@@ -156,16 +168,34 @@ impl Args {
             .map(|origin| origin.trim())
             .fold(listen, Listen::allow_origin))
     }
+
+    /// An empty variable may be a certificate that went missing, and must not expose tokens.
+    fn check_lack_of_tls(&self, addresses: &[SocketAddr]) -> Result<()> {
+        let is_local = addresses.iter().all(|address| address.ip().is_loopback());
+        let mut variables = ["TIDESYNC_TLS_CERT", "TIDESYNC_TLS_KEY"].into_iter();
+        match variables.find(|name| is_empty_variable(name)) {
+            Some(name) if self.tls_cert.is_none() && !self.no_tls && !is_local => anyhow::bail!(
+                "{name} is empty, and {:?} is not a loopback address: give a certificate and its \
+                 key, or say with --no-tls that there is none",
+                self.listen
+            ),
+            _ => Ok(()),
+        }
+    }
 }
 
 pub(crate) async fn run(db: &Path, args: Args) -> Result<ExitCode> {
     let (signal, listen) = (stop::signal()?, args.listen()?);
-    listen.validate().await?;
+    args.check_lack_of_tls(&listen.validate().await?)?;
     // Whoever made tokens and forgot the flag would be serving everything to everyone.
     anyhow::ensure!(
         args.auth || args.no_auth || !tokio::task::block_in_place(|| crate::token::any_in(db))?,
         "the store has tokens: demand them with --auth, or ignore them with --no-auth"
     );
+    // A proxy may bring the world to a loopback address.
+    if !args.auth && !args.no_auth && is_empty_variable("TIDESYNC_AUTH") {
+        tracing::warn!("TIDESYNC_AUTH is empty, so no token is demanded");
+    }
     let replica = Replica::open_with(db, args.limits.config()).await?;
     let listener = replica.listen(listen).await?;
     terminal::print(format_args!("listening on {}", listener.url()))?;
