@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use futures::{SinkExt, StreamExt};
 use tidesync::{
-    Config, Error, Limits, Quota,
+    Config, Error, Handlers, Limits, Quota, Reply,
     automerge::{Automerge, ROOT, transaction::Transactable},
 };
 use tidesync_doc::Batch;
 use tidesync_queue::{RECORD_OVERHEAD, Store};
 use tidesync_sync::wire::Outcome;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_tungstenite::tungstenite::Message as Ws;
 
 use super::*;
@@ -270,4 +270,39 @@ async fn pings_keep_neither_an_unfinished_frame_nor_a_peer_that_does_not_read() 
     let (doc, bytes) = (relay.doc("x").await.unwrap(), random_bytes(1, 20 << 20));
     doc.edit(|d| d.put("/blob", bytes)).await.unwrap();
     ping_until_cut_off(RawPeer::subscribed(&url).await).await;
+}
+
+#[tokio::test]
+async fn a_body_that_trickles_is_ended_and_a_steady_one_outlives_the_limit() {
+    let (folder, limit) = (Folder::new(), Duration::from_secs(2));
+    let config = Config {
+        heartbeat_timeout: limit,
+        ..quick()
+    };
+    let relay = folder.open_with("relay", config).await;
+    let handlers = Handlers::default().on("job", |_, _| Reply::json(&()));
+    let listener = relay.listen(any_port().handlers(handlers)).await.unwrap();
+    // Never silent for long, and twice the limit in all.
+    let post_in_parts_of = async |bytes: usize| {
+        let stream = tokio::net::TcpStream::connect(listener.address());
+        let (mut reader, mut writer) = stream.await.unwrap().into_split();
+        let (parts, mut status) = (40, [0; 12]);
+        let head = format!(
+            "POST /job HTTP/1.1\r\nidempotency-key: {bytes}\r\ncontent-length: {}\r\n\r\n",
+            parts * bytes
+        );
+        writer.write_all(head.as_bytes()).await.unwrap();
+        let send = async {
+            let mut ticks = tokio::time::interval(limit / 20);
+            for _ in 0..parts {
+                ticks.tick().await;
+                let _ = writer.write_all(&vec![0; bytes]).await;
+            }
+        };
+        let ((), read) = soon(async { tokio::join!(send, reader.read_exact(&mut status)) }).await;
+        read.unwrap();
+        String::from_utf8_lossy(&status[9..]).into_owned()
+    };
+    let (trickle, steady) = tokio::join!(post_in_parts_of(1), post_in_parts_of(32 << 10));
+    assert_eq!((&*trickle, &*steady), ("408", "200"));
 }

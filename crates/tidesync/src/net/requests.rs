@@ -1,6 +1,6 @@
 //! Plain HTTP requests to a listener's handlers, as Stripe and the IETF draft define them.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -16,7 +16,10 @@ use tidesync_sync::{
     operations::{Handlers, Kind, Payload, Request},
     wire::Verdict,
 };
-use tokio::{sync::oneshot, time::timeout};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout},
+};
 use uuid::Uuid;
 
 use super::Context;
@@ -26,6 +29,10 @@ const KEY_BYTES_MAX: usize = 255;
 
 /// A body up to this size is taken however many large ones are arriving.
 const FREE_BYTES: usize = 1 << 20;
+
+/// A body has one heartbeat timeout to arrive in, and a second more for each so many bytes that
+/// have. So a trickle holds no connection for long, and a large body still fits a slow link.
+const BYTES_PER_SECOND_MIN: u64 = 32 << 10;
 
 pub(super) type Response = hyper::Response<Full<Bytes>>;
 
@@ -159,6 +166,7 @@ async fn read(
     mut body: impl Body<Data = Bytes> + Unpin,
 ) -> Result<Vec<u8>, Problem> {
     let (limit, mut bytes, mut charges) = (context.config.change_bytes_max, Vec::new(), Vec::new());
+    let (patience, began) = (context.config.heartbeat_timeout, Instant::now());
     loop {
         if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > limit as u64 {
             let cause = format!("the body is over the limit of {limit} bytes");
@@ -167,13 +175,15 @@ async fn read(
             let cause = "too much is arriving at once";
             return Err(Problem(StatusCode::SERVICE_UNAVAILABLE, cause.into()));
         }
-        let chunk = match timeout(context.config.heartbeat_timeout, body.frame()).await {
+        let earned = Duration::from_millis(bytes.len() as u64 * 1000 / BYTES_PER_SECOND_MIN);
+        let left = patience.saturating_sub(began.elapsed().saturating_sub(earned));
+        let chunk = match timeout(left, body.frame()).await {
             Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
             Ok(None) => return Ok(bytes),
             _ => {
                 return Err(Problem(
                     StatusCode::REQUEST_TIMEOUT,
-                    "the body stopped short".into(),
+                    "the body stopped short, or came too slowly".into(),
                 ));
             }
         };
