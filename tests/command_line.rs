@@ -361,3 +361,17 @@ async fn an_empty_variable_switches_off_neither_tokens_nor_tls_beyond_loopback()
         run(with_empty(&folder, empty, &args)).await.fails(1, cause);
     }
 }
+
+#[tokio::test]
+async fn completions_name_commands_and_options_and_need_no_store() {
+    let folder = Folder::new();
+    for shell in ["bash", "zsh", "fish", "elvish", "PowerShell"] {
+        let script = folder.run("none", &["completions", shell]).await.ok();
+        for word in ["tidesync", "move-in", "revoke", "tls-cert"] {
+            assert!(script.contains(word), "{shell} lacks {word}");
+        }
+    }
+    let ran = folder.run("none", &["completions", "cmd"]).await;
+    ran.fails(2, "bash");
+    assert!(!folder.db("none").exists());
+}
