@@ -145,7 +145,15 @@ async fn a_bad_line_stops_edit_with_its_number_and_keeps_the_lines_before() {
             br#"[{"op":"add","path":"/a","value":[1]},{"op":"splice","path":"/body","pos":9,"del":0,"text":""}]"#,
             "past the end",
         ),
-        (b"\xff\xfe[\0]\0", "not UTF-8"),
+        (b"\xff\xfe[\0]\0", "UTF-16"),
+        (b"[\"caf\xe9\"]", "not UTF-8"),
+        (b"[]\r[]\r", "CR alone"),
+        (b"```json", "code fence"),
+        (b"// edits", "no comments"),
+        (b"[\n]", "on one line"),
+        (b"[[],[]]", "a line of its own"),
+        (br#"[{"op":"add","path":"/a","value":NaN}]"#, "it has \"NaN"),
+        (br#"[{"op":"splice","path":"/body","pos":0.0,"del":0,"text":""}]"#, "a whole number"),
         (deep.as_bytes(), "recursion limit"),
     ] {
         let folder = Folder::new();
