@@ -13,7 +13,7 @@ use crate::{args::seconds, exit, remote, stop, terminal};
 #[command(after_help = "Exit codes:
    0  nothing is pending or dead, and the store has caught up
   75  not finished: try again later
-   3  needs attention, another token or a trusted certificate: trying again will not help
+   3  needs attention, as for a bad token or certificate: trying again will not help
    1  any other failure")]
 pub(crate) struct Args {
     /// The remote's ws:// or wss:// URL, or for operations alone an http:// or https:// base URL
