@@ -1,9 +1,44 @@
 //! The binary, as a script uses it.
 
+use std::process::Stdio;
+
 use rustix::process::Signal;
 use serde_json::json;
+use tidesync::Review;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
 
-use crate::support::{cli::keystroke, *};
+use crate::support::{
+    cli::{Ran, keystroke},
+    *,
+};
+
+/// A command on the store `a`, with these variables set and empty.
+fn with_empty(folder: &Folder, variables: &[&str], args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidesync"));
+    command.args(args).arg("--db").arg(folder.db("a"));
+    command.envs(variables.iter().map(|name| (name, "")));
+    command.stdout(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
+async fn run(mut command: Command) -> Ran {
+    let output = soon(command.output()).await.unwrap();
+    Ran {
+        code: output.status.code(),
+        out: String::from_utf8(output.stdout).unwrap(),
+        err: String::from_utf8(output.stderr).unwrap(),
+    }
+}
+
+/// Reads one line and closes the pipe, as `head -1` does.
+async fn head(child: &mut Child) -> String {
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let line = soon(lines.next_line()).await.unwrap();
+    line.expect("the output ended")
+}
 
 #[tokio::test]
 async fn edit_offline_sync_and_read_elsewhere() {
@@ -110,7 +145,15 @@ async fn a_bad_line_stops_edit_with_its_number_and_keeps_the_lines_before() {
             br#"[{"op":"add","path":"/a","value":[1]},{"op":"splice","path":"/body","pos":9,"del":0,"text":""}]"#,
             "past the end",
         ),
-        (b"\xff\xfe[\0]\0", "not UTF-8"),
+        (b"\xff\xfe[\0]\0", "UTF-16"),
+        (b"[\"caf\xe9\"]", "not UTF-8"),
+        (b"[]\r[]\r", "CR alone"),
+        (b"```json", "code fence"),
+        (b"// edits", "no comments"),
+        (b"[\n]", "on one line"),
+        (b"[[],[]]", "a line of its own"),
+        (br#"[{"op":"add","path":"/a","value":NaN}]"#, "it has \"NaN"),
+        (br#"[{"op":"splice","path":"/body","pos":0.0,"del":0,"text":""}]"#, "a whole number"),
         (deep.as_bytes(), "recursion limit"),
     ] {
         let folder = Folder::new();
@@ -255,4 +298,88 @@ async fn signals_stop_every_long_command_cleanly() {
             0
         );
     }
+}
+
+#[tokio::test]
+async fn edit_needs_attention_after_a_dead_letter_as_sync_does() {
+    let folder = Folder::new();
+    let listen = any_port().review(|_| Review::Refuse("not today".into()));
+    let (_relay, url) = folder.relay_with("relay", listen).await;
+    let edit = ["edit", "notes", "--remote", &url];
+    let ran = folder.run_with("a", &edit, keystroke(0)).await;
+    ran.fails(3, "not today; see `tidesync queue list`");
+    assert!(ran.out.ends_with("saved 1\n"), "{ran:?}");
+    let ran = folder.run("a", &["sync", &url]).await;
+    ran.fails(3, "not today; see `tidesync queue list`");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn watch_ends_when_its_reader_does() {
+    let folder = Folder::new();
+    let (relay, url) = folder.relay("relay").await;
+    push(&relay, "notes", [1]).await;
+    for doc in ["notes", "missing"] {
+        let mut watch = with_empty(&folder, &[], &["watch", doc, "--remote", &url]);
+        let mut watcher = watch.spawn().unwrap();
+        head(&mut watcher).await;
+        assert_eq!(soon(watcher.wait()).await.unwrap().code(), Some(1));
+    }
+}
+
+#[tokio::test]
+async fn every_empty_variable_counts_as_unset() {
+    let folder = Folder::new();
+    let mut help = folder.run("a", &["serve", "--help"]).await.ok();
+    help += &folder.run("a", &["sync", "--help"]).await.ok();
+    let words = help.split([' ', '=', ']']);
+    let variables: Vec<_> = words.filter(|word| word.starts_with("TIDESYNC_")).collect();
+    assert!(variables.contains(&"TIDESYNC_TLS_CERT") && variables.contains(&"TIDESYNC_TOKEN"));
+
+    let (_relay, url) = folder.relay("relay").await;
+    run(with_empty(&folder, &variables, &["sync", &url]))
+        .await
+        .ok();
+    run(with_empty(&folder, &variables, &["queue", "list"]))
+        .await
+        .ok();
+    let mut serve = with_empty(&folder, &variables, &["serve", "--listen", "127.0.0.1:0"]);
+    let line = head(&mut serve.spawn().unwrap()).await;
+    assert!(line.starts_with("listening on ws://"), "{line}");
+}
+
+#[tokio::test]
+async fn an_empty_variable_switches_off_neither_tokens_nor_tls_beyond_loopback() {
+    let folder = Folder::new();
+    // A relay that gets past the checks stops at this file, so nothing is ever bound.
+    std::fs::write(folder.db("a"), "Dear diary").unwrap();
+    let (tls, passed) = (
+        ["TIDESYNC_TLS_CERT", "TIDESYNC_TLS_KEY"],
+        "not a tidesync store",
+    );
+    for (empty, flags, cause) in [
+        (&["TIDESYNC_AUTH"][..], &[][..], "not a loopback address"),
+        (&["TIDESYNC_NO_AUTH"], &[], "not a loopback address"),
+        (&tls, &["--auth"], "TIDESYNC_TLS_CERT is empty"),
+        (&tls[1..], &["--no-auth"], "TIDESYNC_TLS_KEY is empty"),
+        (&tls, &["--auth", "--no-tls"], passed),
+        (&[], &["--auth"], passed),
+    ] {
+        let args = [&["serve", "--listen", "0.0.0.0:0"], flags].concat();
+        run(with_empty(&folder, empty, &args)).await.fails(1, cause);
+    }
+}
+
+#[tokio::test]
+async fn completions_name_commands_and_options_and_need_no_store() {
+    let folder = Folder::new();
+    for shell in ["bash", "zsh", "fish", "elvish", "PowerShell"] {
+        let script = folder.run("none", &["completions", shell]).await.ok();
+        for word in ["tidesync", "move-in", "revoke", "tls-cert"] {
+            assert!(script.contains(word), "{shell} lacks {word}");
+        }
+    }
+    let ran = folder.run("none", &["completions", "cmd"]).await;
+    ran.fails(2, "bash");
+    assert!(!folder.db("none").exists());
 }

@@ -16,9 +16,10 @@ use tidesync_sync::operations::{Failure, Kind, Payload, Request};
 use tokio::sync::OnceCell;
 
 use super::{
-    dial::{CLEARTEXT, Credentials},
+    Ending,
+    credentials::{CLEARTEXT, Credentials, exposes_token},
     executor::{Executor, KEY_WINDOW},
-    tls::Trust,
+    tls::{Trust, distrust},
 };
 use crate::{Dial, Error, Result};
 
@@ -136,8 +137,13 @@ impl Http {
         self.base.scheme() == "https"
     }
 
-    fn is_local(&self) -> bool {
-        super::is_loopback(self.base.host_str().unwrap_or_default())
+    fn host(&self) -> &str {
+        self.base.host_str().unwrap_or_default()
+    }
+
+    fn unreachable(&self, ending: Ending) -> Failure {
+        let port = self.base.port_or_known_default().unwrap_or(0);
+        Failure::unreachable(ending.at(self.host(), port).reason)
     }
 
     fn url(&self, request: &Request) -> Url {
@@ -163,12 +169,10 @@ impl Http {
     }
 
     async fn asked_headers(&self) -> Result<HeaderMap, Failure> {
-        let has_token = self.headers.is_some()
-            || self
-                .base
-                .query_pairs()
-                .any(|(name, _)| name.ends_with("token"));
-        if has_token && !self.is_secure() && !self.is_local() && !self.allows_cleartext {
+        let query = self.base.query().unwrap_or_default();
+        if !(self.is_secure() || self.allows_cleartext)
+            && exposes_token(self.host(), query, self.headers.is_some())
+        {
             return Err(Failure::sign_in(CLEARTEXT));
         }
         let mut headers = HeaderMap::new();
@@ -191,10 +195,13 @@ impl Http {
             } else {
                 &Trust::no_one()
             };
-            let tls = trust.config().await.map_err(Failure::unreachable)?;
+            let tls = trust
+                .config()
+                .await
+                .map_err(|ending| self.unreachable(ending))?;
             // A redirect would take the headers elsewhere, or turn the request into a GET.
             let mut builder = Client::builder().redirect(redirect::Policy::none());
-            if self.is_local() {
+            if super::is_loopback(self.host()) {
                 builder = builder.no_proxy();
             }
             let builder = builder
@@ -231,12 +238,8 @@ impl Executor for Http {
         match builder.body(request.payload.bytes().clone()).send().await {
             Ok(response) => conclude(response).await,
             Err(error) if error.is_connect() => {
-                let (host, port) = (self.base.host_str(), self.base.port_or_known_default());
-                let address = format!("{}:{}", host.unwrap_or_default(), port.unwrap_or(0));
-                Err(Failure::unreachable(format_args!(
-                    "cannot connect to {address}: {}",
-                    cause(error)
-                )))
+                let ending = distrust(&error).unwrap_or_else(|| cause(error).into());
+                Err(self.unreachable(ending))
             }
             Err(error) => Err(no_answer(error)),
         }
