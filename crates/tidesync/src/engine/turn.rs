@@ -22,7 +22,8 @@ pub(crate) struct Commits {
     pub(crate) count: u64,
     pub(crate) time: Duration,
     pub(crate) failures: u64,
-    pub(crate) is_failing: bool,
+    /// When the last one failed, if it did.
+    pub(crate) failed_at: Option<Instant>,
 }
 
 impl Commits {
@@ -30,7 +31,7 @@ impl Commits {
         self.count += u64::from(!has_failed);
         self.failures += u64::from(has_failed);
         self.time += began.elapsed();
-        self.is_failing = has_failed;
+        self.failed_at = has_failed.then(Instant::now);
     }
 }
 

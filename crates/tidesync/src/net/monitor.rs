@@ -3,6 +3,7 @@
 use std::{
     fmt::Write,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
 };
 
 use hyper::StatusCode;
@@ -12,6 +13,8 @@ use super::{
     requests::{Problem, Response, respond},
 };
 use crate::{Error, engine::Engine};
+
+const UNWELL_TIME: Duration = Duration::from_secs(3);
 
 /// What has happened at a port since it opened.
 #[derive(Debug, Default)]
@@ -26,12 +29,15 @@ fn unavailable(error: Error) -> Problem {
 }
 
 /// Healthy means that the store's thread answers, and that its last write worked. A shared database
-/// must answer instead, since a relay that gets no traffic would never write again.
+/// must answer too, and its failures lapse: a relay that gets no traffic would never write again.
 pub(super) async fn health(context: &Context) -> Result<Response, Problem> {
     let is_failing = context.engine.wait(|engine| {
+        let failed_at = engine.commits.failed_at;
         Ok(Some(match engine.node.store().shared() {
-            Some(shared) => shared.ends(&[]).is_err(),
-            None => engine.commits.is_failing,
+            Some(shared) => {
+                shared.ends(&[]).is_err() || failed_at.is_some_and(|at| at.elapsed() < UNWELL_TIME)
+            }
+            None => failed_at.is_some(),
         }))
     });
     match is_failing.await.map_err(unavailable)? {
