@@ -82,6 +82,7 @@ impl Store {
 
     /// Forgets a remote and all progress with it. The documents stay.
     pub fn remove_remote(&mut self, remote: RemoteKey) -> Result<()> {
+        self.sqlite.memo.first_remote = None;
         for table in ["links", "lanes", "wants", "dead_letters"] {
             self.sqlite
                 .write(&format!("DELETE FROM {table} WHERE remote = ?"), [remote])?;

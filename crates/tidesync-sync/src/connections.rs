@@ -302,7 +302,10 @@ impl Connections {
         if subscribes {
             (self.subscribers).extend(connection.spaces().into_iter().map(|space| (space, conn)));
         }
-        handled.or_else(|fault| self.fail(ledger, conn, fault))
+        let removed = ledger.remove_ended();
+        handled
+            .or_else(|fault| self.fail(ledger, conn, fault))
+            .and(removed)
     }
 
     /// A fault of the store fails the whole commit. Any other ends only its own session.

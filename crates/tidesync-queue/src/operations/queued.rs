@@ -1,6 +1,6 @@
 //! Operations that have yet to run.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use rusqlite::params;
 use uuid::Uuid;
@@ -111,9 +111,13 @@ impl Store {
     }
 
     /// The name of the first remote, to which operations go that name none.
-    pub fn first_remote_name(&self) -> Result<Option<String>> {
-        self.sqlite
-            .value("SELECT name FROM remotes ORDER BY key LIMIT 1", [])
+    pub fn first_remote_name(&mut self) -> Result<Option<String>> {
+        if self.sqlite.memo.first_remote.is_none() {
+            self.sqlite.memo.first_remote = self
+                .sqlite
+                .value("SELECT name FROM remotes ORDER BY key LIMIT 1", [])?;
+        }
+        Ok(self.sqlite.memo.first_remote.clone())
     }
 
     /// The operation at a place.
@@ -268,11 +272,10 @@ impl Store {
         self.sqlite.write(sql, values).map(drop)
     }
 
-    /// Removes an operation alone: what it needs, what needs it and its absorbed keys stay.
-    pub fn remove_operation(&mut self, seq: Seq) -> Result<()> {
-        self.sqlite
-            .write("DELETE FROM operations WHERE seq = ?", [seq])
-            .map(drop)
+    /// Removes operations alone: what they need, what needs them and their absorbed keys stay.
+    pub fn remove_operations(&mut self, seqs: RangeInclusive<Seq>) -> Result<()> {
+        let sql = "DELETE FROM operations WHERE seq BETWEEN ? AND ?";
+        self.sqlite.write(sql, seqs.into_inner()).map(drop)
     }
 
     /// Gives the operations that name no remote to this one.

@@ -48,6 +48,7 @@ pub(crate) struct Memo {
     range: Option<seen::OpenRange>,
     /// Whether any operation waits for another, if that is known.
     pub(crate) has_needs: Option<bool>,
+    pub(crate) first_remote: Option<String>,
 }
 
 impl Tables for Sqlite {

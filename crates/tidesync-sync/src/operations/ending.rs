@@ -129,16 +129,41 @@ impl Ledger {
         }
         self.record_end((row.key, row.digest), request, end)?;
         self.store.remove_absorbed(row)?;
-        self.store.remove_operation(row.seq)?;
+        if self
+            .queue
+            .ended
+            .as_ref()
+            .is_some_and(|ended| ended.end() + 1 != row.seq)
+        {
+            self.remove_ended()?;
+        }
+        let first = self
+            .queue
+            .ended
+            .as_ref()
+            .map_or(row.seq, |ended| *ended.start());
+        self.queue.ended = Some(first..=row.seq);
         if row.has_needs {
             self.store.remove_needs(row.seq)?;
         }
         let dependents = self.store.release_dependents(row.seq)?;
+        if has_run && dependents.is_empty() {
+            return Ok(());
+        }
+        self.remove_ended()?;
         if has_run {
             return self.reconsider(dependents);
         }
         self.wake(row);
         (dependents.into_iter()).try_for_each(|seq| self.give_up(seq, LOST_OPERATION.into()))
+    }
+
+    /// A frame's verdicts remove their rows together, which takes a third less. This must follow them.
+    pub(crate) fn remove_ended(&mut self) -> Result<()> {
+        self.queue
+            .ended
+            .take()
+            .map_or(Ok(()), |seqs| self.store.remove_operations(seqs))
     }
 
     pub(super) fn end_absorbed(

@@ -18,6 +18,7 @@ mod scribe;
 
 use std::{
     hash::{BuildHasher, Hash},
+    ops::RangeInclusive,
     time::Duration,
 };
 
@@ -45,6 +46,8 @@ pub(crate) struct Queue {
     last_seq: Seq,
     /// For the lanes that hash to each slot, the place up to which nothing may merge.
     sealed: Vec<Seq>,
+    /// Operations that have ended, and whose rows are still there.
+    ended: Option<RangeInclusive<Seq>>,
     expire_at: Duration,
 }
 
@@ -54,6 +57,7 @@ impl Queue {
         Self {
             last_seq,
             sealed: vec![last_seq; SEAL_SLOTS],
+            ended: None,
             expire_at: Duration::ZERO,
         }
     }

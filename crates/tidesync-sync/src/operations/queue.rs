@@ -231,7 +231,9 @@ impl Ledger {
             .merged_from
             .insert(earlier.merged_from.unwrap_or(earlier.seq));
         self.store.absorb(earlier, merged_from)?;
-        self.store.remove_operation(earlier.seq).map(|()| true)
+        self.store
+            .remove_operations(earlier.seq..=earlier.seq)
+            .map(|()| true)
     }
 
     fn combine(&self, earlier: &Request, later: &Request) -> Option<Payload> {
