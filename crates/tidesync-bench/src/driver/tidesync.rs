@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures::{SinkExt, Stream, StreamExt, TryStreamExt, future::try_join_all, stream};
 use tidesync::{Change, Doc, DocError, Editor, Listen, Origin, Remote, Replica, Space};
 use tidesync_sync::wire::{
-    FrameWriter, Message, Splitter,
+    FrameWriter, Joiner, Message, Splitter,
     handshake::{self, Hello},
 };
 use tidesync_testkit::trace::Patch;
@@ -15,6 +15,8 @@ use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, tungstenite};
 
 use super::{Driver, orders};
 use crate::protocol::{KEY, now_ms};
+
+pub(crate) const FRAME_BYTES_MAX: usize = 1 << 20;
 
 const TEXT: &str = "/text";
 const FILE: &str = "store.db";
@@ -152,6 +154,14 @@ impl Driver for Tidesync {
 
 /// A bare connection that has subscribed to a space, since a replica needs a store.
 pub(crate) async fn subscribe(url: &str, space: Space) -> Result<Socket> {
+    Ok(subscribe_to_talk(url, space).await?.0)
+}
+
+/// Also gives what further frames must pass through, since earlier ones help to compress them.
+pub(crate) async fn subscribe_to_talk(
+    url: &str,
+    space: Space,
+) -> Result<(Socket, Splitter, Joiner)> {
     let config = tungstenite::protocol::WebSocketConfig::default().read_buffer_size(1024);
     let (mut socket, _) =
         tokio_tungstenite::connect_async_with_config(url, Some(config), true).await?;
@@ -163,13 +173,19 @@ pub(crate) async fn subscribe(url: &str, space: Space) -> Result<Socket> {
         is_chosen: false,
         view: 0,
     });
-    let subscribe = Splitter::default()
-        .split(&frames.take().concat())
-        .collect::<Vec<_>>()
-        .concat();
-    for request in [handshake::join("idle", Hello::new(1 << 20)), subscribe] {
+    let (mut splitter, mut joiner) = (Splitter::default(), Joiner::new(FRAME_BYTES_MAX));
+    let subscribe = Vec::from_iter(splitter.split(&frames.take().concat())).concat();
+    let mut ask = async |request: Vec<u8>| {
         socket.send(tungstenite::Message::binary(request)).await?;
-        socket.next().await.context("the relay closed")??;
-    }
-    Ok(socket)
+        anyhow::Ok(
+            socket
+                .next()
+                .await
+                .context("the relay closed")??
+                .into_data(),
+        )
+    };
+    ask(handshake::join("idle", Hello::new(FRAME_BYTES_MAX))).await?;
+    joiner.join(&ask(subscribe).await?)?;
+    Ok((socket, splitter, joiner))
 }

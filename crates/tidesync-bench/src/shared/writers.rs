@@ -13,15 +13,11 @@ use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
 use tidesync::{DocRef, Reader, Space, Uuid};
 use tidesync_doc::Batch;
-use tidesync_sync::wire::{
-    Content, Entry, Frame, FrameWriter, Joiner, Message, Outcome, Splitter, Unpacked,
-};
+use tidesync_sync::wire::{Content, Entry, Frame, FrameWriter, Joiner, Message, Outcome, Unpacked};
 use tokio::task::JoinSet;
 use tokio_tungstenite::tungstenite::Message as Ws;
 
-use crate::driver::tidesync::subscribe;
-
-const FRAME_BYTES_MAX: usize = 64 << 20;
+use crate::driver::tidesync::{FRAME_BYTES_MAX, subscribe_to_talk};
 
 #[derive(Clone, Copy)]
 pub(super) struct Crowd {
@@ -67,14 +63,12 @@ impl Crowd {
         let batches: Arc<[Bytes]> = keystrokes(self.edits / self.documents_each)?.into();
         let (mut writers, mut tasks) = (Vec::new(), JoinSet::new());
         for writer in 0..self.writers {
-            let socket = subscribe(urls[writer % urls.len()], self.space(writer)?).await?;
-            writers.push((socket, self.documents(writer)?, batches.clone()));
+            let link = subscribe_to_talk(urls[writer % urls.len()], self.space(writer)?).await?;
+            writers.push((link, self.documents(writer)?, batches.clone()));
         }
         let began = Instant::now();
-        for (mut socket, docs, batches) in writers {
+        for ((mut socket, mut splitter, mut joiner), docs, batches) in writers {
             tasks.spawn(async move {
-                let (mut splitter, mut joiner) =
-                    (Splitter::default(), Joiner::new(FRAME_BYTES_MAX));
                 for payload in batches.iter() {
                     for doc in &docs {
                         for piece in splitter.split(&frame(doc, payload)) {
