@@ -137,6 +137,20 @@ fn has_tables(connection: &Connection) -> Result<bool> {
 /// Refuses what it can from the main file alone. An ordinary open would put side files beside
 /// someone else's database, and replay its journal.
 fn recognise_untouched(path: &Path) -> Result<()> {
+    match recognise_main_file(path) {
+        // A power cut may have torn the header, which SQLite then repairs.
+        Err(StoreError::Foreign) if was_left_open(path) => Ok(()),
+        other => other,
+    }
+}
+
+/// Whether a store's writer has been here, and there is a log or journal to replay.
+fn was_left_open(path: &Path) -> bool {
+    let has_bytes = |suffix| (side_file(path, suffix).metadata()).is_ok_and(|file| file.len() > 0);
+    side_file(path, "-lock").exists() && (has_bytes("-wal") || has_bytes("-journal"))
+}
+
+fn recognise_main_file(path: &Path) -> Result<()> {
     let length = path.metadata().map_or(0, |metadata| metadata.len());
     if length == 0 {
         return Ok(());
@@ -155,14 +169,18 @@ fn recognise_untouched(path: &Path) -> Result<()> {
     }
 }
 
-/// Locks a file beside the store. The system releases it however the process ends.
-fn lock(path: &Path) -> Result<File> {
+fn side_file(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path
         .canonicalize()
         .unwrap_or_else(|_| path.to_owned())
         .into_os_string();
-    name.push("-lock");
-    let file = File::create(PathBuf::from(name)).map_err(|error| io_error(path, &error))?;
+    name.push(suffix);
+    name.into()
+}
+
+/// Locks a file beside the store. The system releases it however the process ends.
+fn lock(path: &Path) -> Result<File> {
+    let file = File::create(side_file(path, "-lock")).map_err(|error| io_error(path, &error))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(StoreError::InUse(path.to_owned())),

@@ -1,6 +1,6 @@
 //! What opening does to files that are stores, and to files that are not.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{collections::BTreeMap, ffi::OsStr, fs, path::Path};
 
 use rusqlite::Connection;
 use tidesync_queue::{FORMAT_VERSION, Mark, Store, StoreError};
@@ -34,6 +34,25 @@ fn a_foreign_file_is_refused_untouched() {
         let sql = format!("PRAGMA journal_mode = {mode}; CREATE TABLE mine (a)");
         assert_refused_untouched(|path| run_sql(path, &sql), StoreError::Foreign);
     }
+}
+
+#[test]
+fn a_header_that_a_power_cut_tore_is_repaired_from_the_log() {
+    let (running, cut) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let mut store = Store::open(&running.path().join("a.db"), 1).unwrap();
+    store.ensure_space("work").unwrap();
+    store.commit().unwrap();
+    let mut left = files(running.path());
+    left.get_mut(OsStr::new("a.db")).unwrap()[..512].fill(0xa5);
+    let put = |name: &str| fs::write(cut.path().join(name), &left[OsStr::new(name)]).unwrap();
+    let path = cut.path().join("a.db");
+
+    // Without the lock file, it may be another program's encrypted database.
+    ["a.db", "a.db-wal"].into_iter().for_each(put);
+    assert_eq!(Store::open(&path, 2).unwrap_err(), StoreError::Foreign);
+    put("a.db-lock");
+    let repaired = Store::open(&path, 2).unwrap();
+    assert!(repaired.space("work").unwrap().is_some());
 }
 
 #[test]
