@@ -58,6 +58,7 @@ impl World {
                     let there = delivered.entry(edit.ticket.doc);
                     let there = there.or_insert_with(|| self.edits_at_receiver(device, &edit.doc));
                     assert!(there.contains(&edit.id), "{edit:?} is not delivered");
+                    self.delivered.insert(edit.id);
                 }
                 Fate::Delivered | Fate::Discarded => {}
                 Fate::NoRoute | Fate::Seen => panic!("{edit:?} has no route to a replica"),

@@ -50,7 +50,15 @@ impl Device {
         if !image.is_empty() {
             (connection.deserialize_read_exact(MAIN_DB, image, image.len(), false)).unwrap();
         }
+        let store = |epoch| Store::on_connection(connection, epoch).unwrap();
+        Self::boot_on(store, now, random)
+    }
 
+    pub(crate) fn boot_on(
+        open: impl FnOnce(u64) -> Store,
+        now: Duration,
+        random: &mut Rng,
+    ) -> Self {
         // Everything is tiny, so that a short run folds, compacts, prunes and evicts.
         let settings = Settings {
             retry: RetryPolicy {
@@ -72,7 +80,7 @@ impl Device {
             },
             ..Settings::default()
         };
-        let store = Store::on_connection(connection, random.u64(..)).unwrap();
+        let store = open(random.u64(..));
         let doom = "CREATE TEMP TABLE doom (id PRIMARY KEY, other REFERENCES doom DEFERRABLE INITIALLY DEFERRED)";
         store.connection().execute(doom, []).unwrap();
         let skew = Duration::from_secs(random.u64(..7200));

@@ -18,6 +18,8 @@ const FLAWS: [Flaw; 3] = [
     Flaw::DeleteWithoutPredecessor,
 ];
 
+pub(crate) const ORDINARY_STEPS: u8 = 84;
+
 impl World {
     pub(crate) fn suffer(&mut self) {
         // Each seed leaves some kinds of fault out, so that the others get further.
@@ -25,15 +27,21 @@ impl World {
         for _ in 0..self.random.usize(30..300) {
             let device = self.random.usize(..self.devices.len());
             match self.random.u8(..100) {
-                0..=11 => self.work(device),
-                12..=17 => self.send(device),
-                18..=57 => self.move_bytes(),
-                58..=67 => self.reconnect(),
-                68..=77 => self.finish_job(device),
-                78..=83 => self.pass_time(device),
+                step @ ..ORDINARY_STEPS => self.go_on(step, device),
                 fault if allowed >> fault & 1 == 1 => self.go_wrong(fault, device),
                 _ => {}
             }
+        }
+    }
+
+    pub(crate) fn go_on(&mut self, step: u8, device: usize) {
+        match step {
+            0..=11 => self.work(device),
+            12..=17 => self.send(device),
+            18..=57 => self.move_bytes(),
+            58..=67 => self.reconnect(),
+            68..=77 => self.finish_job(device),
+            _ => self.pass_time(device),
         }
     }
 
@@ -77,7 +85,7 @@ impl World {
     /// Commits, or now and then is killed just before or just after.
     fn end_turn(&mut self, device: usize) {
         match self.random.u8(..120) {
-            fault @ 0..=2 => {
+            fault @ 0..=2 if self.grid.is_none() => {
                 self.prepare(device);
                 if fault == 0 {
                     // No one hears how this commit went, nor what it made a dead letter.
@@ -151,6 +159,12 @@ impl World {
 
     /// Kills a device, and starts it on a store, with its clock anywhere within two hours.
     fn restart(&mut self, device: usize, image: Image) {
+        self.drop_links(device);
+        self.devices[device] = Device::boot(&image, self.now, &mut self.random);
+        self.name_remotes(device);
+    }
+
+    pub(crate) fn drop_links(&mut self, device: usize) {
         story::tell(format_args!("{device}: restarts"));
         for link in &mut self.links {
             for end in link.ends.iter_mut().filter(|end| end.device == device) {
@@ -159,8 +173,6 @@ impl World {
         }
         self.links
             .retain(|link| link.ends.iter().any(|end| end.is_attached));
-        self.devices[device] = Device::boot(&image, self.now, &mut self.random);
-        self.name_remotes(device);
     }
 
     /// Restores, clones or wipes a store. Only edits with no other copy may be lost by that.

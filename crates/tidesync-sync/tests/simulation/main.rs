@@ -9,6 +9,7 @@ mod device;
 mod faults;
 mod link;
 mod operations;
+mod power;
 mod removal;
 mod story;
 mod world;
@@ -21,15 +22,13 @@ use std::{
 
 use world::World;
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SEEDS") else {
-        return 0..300;
-    };
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("SEEDS").ok()?;
     let number = |text: &str| text.parse().expect("SEEDS is N or N..M");
-    match text.split_once("..") {
+    Some(match text.split_once("..") {
         Some((first, end)) => number(first)..number(end),
         None => number(&text)..number(&text) + 1,
-    }
+    })
 }
 
 /// Runs one seed, and gives a digest of every byte that was sent.
@@ -58,7 +57,8 @@ fn simulate(seed: u64) -> u64 {
 #[test]
 fn replicas_converge_and_lose_nothing_whatever_goes_wrong() {
     let fails = |seed: &u64| catch_unwind(|| simulate(*seed)).is_err();
-    let failed: Vec<_> = seeds().filter(fails).take(5).collect();
+    let seeds = chosen_seeds().unwrap_or(0..300);
+    let failed: Vec<_> = seeds.filter(fails).take(5).collect();
     assert!(failed.is_empty(), "replay with SEEDS= one of {failed:?}");
 }
 

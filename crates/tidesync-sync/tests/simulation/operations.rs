@@ -207,6 +207,31 @@ impl World {
         }
     }
 
+    /// The operations that a device had reported saved, and no longer knows.
+    pub(crate) fn forgotten_operations(&self, device: usize) -> Vec<u32> {
+        let is_unknown = |o: &&Queued| self.fate_of(o) == OperationFate::Unknown;
+        let own = self.operations.iter().filter(|o| o.from == device);
+        own.filter(is_unknown).map(|o| o.number).collect()
+    }
+
+    /// The operations that a device had reported as run, and whose key or effect it lacks.
+    pub(crate) fn undone_operations(&self, device: usize) -> Vec<u32> {
+        let effects = self.effects(device);
+        let is_kept = |o: &Queued| {
+            let has_effect = effects.iter().any(|(_, number)| *number == o.number);
+            self.store(device).has_seen("", o.key).unwrap() && (has_effect || o.endpoint == "calls")
+        };
+        let is_over = |o: &Queued| matches!(self.fate_of(o), OperationFate::Over(_));
+        let received = self.operations.iter().filter(|o| o.to == device);
+        let undone = received.filter(|o| is_over(o) && !is_kept(o));
+        undone.map(|o| o.number).collect()
+    }
+
+    fn fate_of(&self, operation: &Queued) -> OperationFate {
+        let sender = &self.devices[operation.from].node;
+        sender.operation_fate(operation.key).unwrap()
+    }
+
     pub(crate) fn check_settled_operations(&mut self, device: usize) {
         for key in std::mem::take(&mut self.devices[device].settled) {
             let fate = self.devices[device].node.operation_fate(key).unwrap();
@@ -245,10 +270,7 @@ impl World {
         }
         let mut latest = BTreeMap::new();
         for operation in self.operations.iter().filter(|o| o.losses == self.losses) {
-            let fate = self.devices[operation.from]
-                .node
-                .operation_fate(operation.key)
-                .unwrap();
+            let fate = self.fate_of(operation);
             if fate == OperationFate::Pending && self.losses > 0 {
                 continue;
             }

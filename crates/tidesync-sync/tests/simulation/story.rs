@@ -9,7 +9,8 @@ use tidesync_sync::{
 
 use crate::link::CHANGE_BYTES_MAX;
 
-static IS_TOLD: LazyLock<bool> = LazyLock::new(|| crate::seeds().count() == 1);
+static IS_TOLD: LazyLock<bool> =
+    LazyLock::new(|| crate::chosen_seeds().is_some_and(|seeds| seeds.count() == 1));
 
 pub(crate) fn tell(line: Arguments<'_>) {
     if *IS_TOLD {

@@ -20,6 +20,7 @@ use crate::{
     device::{Device, Image},
     link::{CHANGE_BYTES_MAX, Link},
     operations::Queued,
+    power::Grid,
     story,
 };
 
@@ -38,6 +39,10 @@ pub(crate) struct World {
     pub(crate) whims: Arc<Mutex<Option<Rng>>>,
     /// The edits that were reported saved, and of which some copy has survived.
     pub(crate) saved: BTreeSet<i64>,
+    /// The edits that were reported delivered.
+    pub(crate) delivered: BTreeSet<i64>,
+    /// The device that made each edit.
+    pub(crate) makers: BTreeMap<i64, usize>,
     /// The load of a document that made each edit. Ids rise with time.
     pub(crate) authors: BTreeMap<i64, u64>,
     /// The document and the life of each edit.
@@ -56,6 +61,8 @@ pub(crate) struct World {
     /// The operations that have been dead or held.
     pub(crate) sidelined: BTreeSet<Uuid>,
     pub(crate) has_discarded_operations: bool,
+    /// The devices' disks, unless their stores are in memory.
+    pub(crate) grid: Option<Grid>,
     next_conn: u64,
     digest: DefaultHasher,
 }
@@ -80,6 +87,10 @@ impl World {
                 .filter(|(from, to)| from > to || from < to && random.u8(..4) == 0)
                 .collect(),
         };
+        Self::with_routes(count, routes, random)
+    }
+
+    pub(crate) fn with_routes(count: usize, routes: Vec<(usize, usize)>, mut random: Rng) -> Self {
         let now = Duration::from_secs(1 << 30);
         let mut world = Self {
             docs: DOCS[..random.usize(1..4)]
@@ -96,6 +107,8 @@ impl World {
             links: Vec::new(),
             backups: BTreeMap::new(),
             saved: BTreeSet::new(),
+            delivered: BTreeSet::new(),
+            makers: BTreeMap::new(),
             authors: BTreeMap::new(),
             lives: BTreeMap::new(),
             deletions: BTreeMap::new(),
@@ -107,6 +120,7 @@ impl World {
             operations_made: 0,
             sidelined: BTreeSet::new(),
             has_discarded_operations: false,
+            grid: None,
             next_conn: 0,
             digest: DefaultHasher::new(),
         };
@@ -148,7 +162,12 @@ impl World {
     pub(crate) fn commit(&mut self, index: usize) {
         self.prepare(index);
         let device = &mut self.devices[index];
+        let has_written = device.node.store().is_writing();
         let is_saved = device.commit();
+        if self.goes_down(index, has_written) {
+            return;
+        }
+        let device = &mut self.devices[index];
         let operations = std::mem::take(&mut device.unsaved_operations);
         let edits = std::mem::take(&mut device.unsaved);
         if !is_saved || !edits.is_empty() {
@@ -220,6 +239,7 @@ impl World {
         if let Some(generation) = device.open(&self.docs[doc]) {
             for _ in 0..count {
                 let id = self.authors.len() as i64;
+                self.makers.insert(id, index);
                 self.authors
                     .insert(id, device.node.store().epoch() ^ generation);
                 self.lives
@@ -330,7 +350,7 @@ impl World {
         self.settle();
     }
 
-    fn settle(&mut self) {
+    pub(crate) fn settle(&mut self) {
         for _ in 0..2000 {
             if !self.step_in_peace() {
                 let due = |device: &Device| Some(device.node.timeout()? - device.skew);
@@ -343,8 +363,8 @@ impl World {
         panic!("the replicas never came to rest");
     }
 
-    /// Does all that can be done now, and says whether there may be more.
-    fn step_in_peace(&mut self) -> bool {
+    /// Mends every link, and carries all that is on its way.
+    pub(crate) fn exchange(&mut self) {
         while let Some(cut) = self.links.iter().position(|link| link.is_cut) {
             self.detach(cut, usize::from(self.links[cut].ends[1].is_attached));
         }
@@ -354,9 +374,17 @@ impl World {
             }
         }
         for (link, from) in (0..self.links.len()).flat_map(|link| [(link, 0), (link, 1)]) {
-            let receiver = self.carry(link, from, usize::MAX);
-            self.commit(receiver);
+            // A power cut takes links away.
+            if link < self.links.len() {
+                let receiver = self.carry(link, from, usize::MAX);
+                self.commit(receiver);
+            }
         }
+    }
+
+    /// Does all that can be done now, and says whether there may be more.
+    fn step_in_peace(&mut self) -> bool {
+        self.exchange();
         for index in 0..self.devices.len() {
             while !self.devices[index].calls.is_empty() {
                 self.finish_call(index, 0);
