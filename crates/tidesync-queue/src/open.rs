@@ -88,6 +88,7 @@ impl Store {
             let cause = "this file system does not allow a flushed write-ahead log";
             return Err(StoreError::Failed(cause.into()));
         }
+        flush_leftovers(&connection)?;
 
         let mut store = Self::new(connection, epoch);
         if !exists {
@@ -102,6 +103,16 @@ impl Store {
         store.seal_after_crash()?;
         store.commit()?;
         Ok(store)
+    }
+}
+
+/// A killed run may have written a commit and not flushed it. This run finds it, and would
+/// acknowledge a repeat of it with no flush of its own. After a clean close there is nothing to do.
+fn flush_leftovers(connection: &Connection) -> Result<()> {
+    match pragma::<i64>(connection, "wal_checkpoint") {
+        // A checkpoint flushes the log before it needs any room.
+        Ok(_) | Err(StoreError::Full) => Ok(()),
+        Err(error) => Err(error),
     }
 }
 

@@ -7,7 +7,7 @@ mod phase;
 use std::panic::catch_unwind;
 
 pub(crate) use grid::Grid;
-use grid::{Cuts, Role};
+use grid::{Cuts, RELAY, Role};
 use phase::Phase;
 
 use crate::{faults::ORDINARY_STEPS, world::World};
@@ -108,4 +108,23 @@ fn power_cuts_lose_every_kind_of_report_with_synchronous_normal() {
         }
     }
     panic!("the check never missed any {unseen:?}");
+}
+
+/// The next run finds the commit in the system's cache, and has nothing to write for a repeat.
+#[test]
+fn power_cuts_spare_what_was_acknowledged_after_a_kill_before_its_flush() {
+    for seed in 0..10 {
+        let mut world = World::on_disks(1, seed, Grid::default());
+        world.settle();
+        world.queue_operation(DEVICE);
+        world.commit(DEVICE);
+        world.carry(0, 0, usize::MAX);
+        world.prepare(RELAY);
+        assert!(world.devices[RELAY].commit());
+        let disk = world.disk(RELAY);
+        world.start(RELAY, disk.killed_after(disk.recent(<[_]>::len) - 1));
+        world.settle();
+        world.check_operations();
+        world.cut_power(RELAY);
+    }
 }
