@@ -18,6 +18,7 @@ mod rows;
 mod runner;
 mod scratch;
 mod sizes;
+mod soak;
 mod statistics;
 mod system;
 mod target;
@@ -52,7 +53,9 @@ fn main() -> Result<()> {
         None if options.wide => wide::run(&stores()?, shrink),
         None if options.model => model::run(&stores()?, shrink),
         None if options.load => allow_many_sockets().and_then(|()| load::run(&stores()?, shrink)),
+        None if options.soak => soak::run(&stores()?, options.tiny),
         None => benchmark(&options),
+        Some(Child::Resident(resident)) => resident.run(),
         Some(Child::Load { saved }) => limits::load(saved),
         Some(Child::Driver { system }) => match system.launch {
             Launch::Rust(run) => run(),

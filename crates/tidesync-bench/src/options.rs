@@ -51,6 +51,9 @@ pub(crate) struct Options {
     /// In place of the rows, hold 10,000 connections to one relay, and kill it
     #[arg(long, conflicts_with_all = ["wide", "model"])]
     pub load: bool,
+    /// In place of the rows, work steadily for 20 minutes, and check that nothing grows
+    #[arg(long, conflicts_with_all = ["wide", "model", "load"])]
+    pub soak: bool,
     /// Where to write the results [default: bench/results.json in cargo's target folder]
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
@@ -77,6 +80,8 @@ pub(crate) enum Child {
     },
     #[command(hide = true)]
     Load { saved: PathBuf },
+    #[command(hide = true)]
+    Resident(crate::soak::Resident),
 }
 
 impl Options {

@@ -17,7 +17,7 @@ use super::{Driver, orders};
 use crate::protocol::{KEY, now_ms};
 
 const TEXT: &str = "/text";
-const FILE: &str = "store.db";
+pub(crate) const FILE: &str = "store.db";
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
