@@ -13,6 +13,7 @@ mod crashes;
 mod dead_letters;
 mod documents;
 mod following;
+mod formats;
 mod healing;
 mod import;
 mod operations;
