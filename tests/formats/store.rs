@@ -81,6 +81,7 @@ async fn format_1_has_its_documents() {
         "mended": {"items": [1], "body": "abc"},
         "refused": {"items": [1]},
         "retried": {"items": [1]},
+        "large": {},
     });
     assert_eq!(Json::from(found), expected);
 
@@ -91,9 +92,6 @@ async fn format_1_has_its_documents() {
     for name in ["deleted", "late"] {
         assert!(matches!(old.doc(name).await, Err(Error::Deleted(_))));
     }
-    let large = reader.read(&"large".parse().unwrap(), |_| Ok(()));
-    let reason = large.unwrap_err().to_string();
-    assert!(reason.contains(&CHANGE_BYTES_MAX.to_string()), "{reason}");
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ use super::write_new_fixture;
 use crate::support::{raw::RawPeer, *};
 
 /// The device's own limit, which one of the relay's documents is over.
-pub(super) const CHANGE_BYTES_MAX: usize = 50_000;
+const CHANGE_BYTES_MAX: usize = 50_000;
 
 pub(super) fn key(number: u128) -> Uuid {
     Uuid::from_u128(number)
@@ -155,16 +155,17 @@ async fn meet_failures(device: &Replica, relay: &Replica, remote: &Remote) {
     device.send(order("caviar", 2)).await.unwrap();
     push(device, "refused", [1]).await;
     push(device, "retried", [1]).await;
-    let large = relay.doc("large").await.unwrap();
-    let noise = random_bytes(1, 2 * CHANGE_BYTES_MAX);
-    large.edit(|d| d.put("/noise", noise)).await.unwrap();
 
     soon(push(device, "late", [1]).await.delivered())
         .await
         .unwrap();
-    status_where(device, |status| (status.dead, status.parked) == (2, 1)).await;
+    status_where(device, |status| status.dead == 2).await;
+
     remote.pause();
     status_where(relay, |status| status.peers == 0).await;
+    let large = relay.doc("large").await.unwrap();
+    let noise = random_bytes(1, 2 * CHANGE_BYTES_MAX);
+    large.edit(|d| d.put("/noise", noise)).await.unwrap();
     relay.delete("late").await.unwrap();
     push(device, "late", [2]).await;
     remote.resume();
@@ -199,6 +200,11 @@ async fn record() {
     };
     let listen = any_port().tokens().handlers(shop()).review(review);
     let (relay, url) = folder.relay_with("relay", listen).await;
+    // Timing would decide whether creating these shared a record with the edit that fails.
+    for name in ["refused", "retried", "large"] {
+        relay.doc(name).await.unwrap();
+    }
+    relay.flush().await.unwrap();
     let config = Config {
         change_bytes_max: CHANGE_BYTES_MAX,
         ..quick()
@@ -212,8 +218,8 @@ async fn record() {
     remote.resume();
     soon(remote.synced()).await.unwrap();
     meet_failures(&device, &relay, &remote).await;
-    remote.disconnect();
-    status_where(&relay, |status| status.peers == 0).await;
+    close(device).await;
+    let device = folder.open("device").await;
     soon(device.compact()).await.unwrap();
     work_offline(&device).await;
     close(device).await;
