@@ -100,6 +100,7 @@ pub(crate) fn run(stores: &Path, is_tiny: bool) -> Result<()> {
         last.connect(work::dial(&url))?.synced().await?;
         content::check_documents(&last, plan).await
     })?;
+    relay.run(&[Command::Settle])?;
     content::check_relay(&relay_store, plan)?;
 
     let seconds = began.elapsed().as_secs();

@@ -6,12 +6,14 @@ use tokio::time::{Interval, interval};
 
 pub(super) const WORKERS: [&str; 2] = ["resident", "colleague"];
 
-/// The one document that both workers write to, and that lasts.
+/// The one document that both workers write to, and that lasts. It grows slowly, since memory
+/// follows the largest document that is compacted, and that would hide a leak.
 pub(super) const JOURNAL: &str = "journal";
 pub(super) const DRAFTS_SPACE: &str = "drafts";
 
 // Ticks between two of each.
-pub(super) const JOURNAL_LINE: usize = 10;
+pub(super) const JOURNAL_LINE: usize = 200;
+pub(super) const GLANCE: usize = 10;
 pub(super) const OPERATION: usize = 5;
 pub(super) const RECONNECTION: usize = 70;
 pub(super) const COMPACTION: usize = 330;

@@ -31,6 +31,9 @@ pub(super) async fn run(name: &str, store: &Path, url: &str, plan: Plan) -> Resu
         ticks_in_company += usize::from(!presence.peers::<usize>().is_empty());
         if tick % JOURNAL_LINE == 0 {
             append(&journal, &format!("/{name}"), tick).await?;
+        }
+        if tick % GLANCE == 0 {
+            keep_chapters_loaded(&replica, tick).await;
             presence.send(&tick)?;
         }
         if tick % OPERATION == 0 {
@@ -76,6 +79,14 @@ async fn write(replica: &Replica, worker: &str, series: &Series, tick: usize) ->
         replica.delete(oldest).await?;
     }
     Ok(())
+}
+
+/// So the other's typing is applied as it comes. Its chapter may be yet to come, or gone.
+async fn keep_chapters_loaded(replica: &Replica, tick: usize) {
+    for worker in WORKERS {
+        let chapter = CHAPTERS.document(worker, tick / CHAPTERS.ticks_each);
+        let _ = replica.find(chapter).await;
+    }
 }
 
 async fn append(doc: &Doc, path: &str, tick: usize) -> Result<()> {
