@@ -2,6 +2,7 @@
 
 use futures::future::join_all;
 use tidesync::{Config, DocError, Error, Reader, Replica, Value};
+use tidesync_sync::wire::Message;
 
 use crate::support::{
     proxy::{Proxy, Way},
@@ -102,21 +103,38 @@ async fn s16_a_large_edit_travels_in_pieces_or_is_refused_with_its_size() {
     );
 }
 
+fn resident_kib(process: &cli::Process) -> u64 {
+    let status = format!("/proc/{}/status", process.child.id().unwrap());
+    let status = std::fs::read_to_string(status).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    line.unwrap().replace("kB", "").trim().parse().unwrap()
+}
+
+#[tokio::test]
+async fn a_connection_keeps_no_room_for_the_backlog_that_it_was_sent() {
+    let folder = Folder::new();
+    let (relay, url) = folder.serve("relay").await;
+    let a = folder.open("a").await;
+    create_many(&a, 0..1, 60_000).await;
+    sync(&a, &url).await;
+    let (mut readers, mut resident) = (Vec::new(), Vec::new());
+    for _ in 0..150 {
+        let mut reader = raw::RawPeer::subscribed(&url).await;
+        let is_large =
+            |reply: &Message| matches!(reply, Message::Entry(it) if it.payload.len() > 60_000);
+        assert!(reader.exchange(&[]).await.iter().any(is_large));
+        readers.push(reader);
+        resident.push(resident_kib(&relay));
+    }
+    let each = resident[149].saturating_sub(resident[49]) / 100;
+    assert!(each < 50, "a connection holds {each} KiB");
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test(flavor = "multi_thread")]
 async fn s17_relay_memory_does_not_grow_with_documents() {
     let folder = Folder::new();
     let (relay, url) = folder.serve("relay").await;
-    let resident_pages = || {
-        let statm = std::fs::read_to_string(format!("/proc/{}/statm", relay.child.id().unwrap()));
-        statm
-            .unwrap()
-            .split(' ')
-            .nth(1)
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-    };
     let (a, mut early) = (folder.open("a").await, 0);
     for round in 0..100 {
         create_many(&a, round * 100..(round + 1) * 100, 10 << 10).await;
@@ -124,13 +142,13 @@ async fn s17_relay_memory_does_not_grow_with_documents() {
         soon(remote.synced()).await.unwrap();
         remote.disconnect();
         if round == 19 {
-            early = resident_pages();
+            early = resident_kib(&relay);
         }
     }
     assert!(
-        resident_pages() * 2 < early * 3,
-        "{early} pages became {}",
-        resident_pages()
+        resident_kib(&relay) * 2 < early * 3,
+        "{early} KiB became {}",
+        resident_kib(&relay)
     );
     let b = folder.open("b").await;
     b.connect(&url).unwrap();

@@ -7,6 +7,7 @@ mod dial;
 mod dialler;
 mod endpoint;
 mod executor;
+mod gatherer;
 #[cfg(feature = "listen")]
 mod guest;
 mod list;

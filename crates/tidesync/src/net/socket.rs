@@ -34,7 +34,11 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{Context, cutter::Cutter};
+use super::{
+    Context,
+    cutter::Cutter,
+    gatherer::{FRAGMENT_BYTES, Gatherer},
+};
 use crate::{blocking, engine::Command};
 
 /// How long a peer gets to take the reason for closing.
@@ -54,7 +58,7 @@ pub(super) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 pub(super) fn transport(stream: impl Transport + 'static) -> Cutter<Box<dyn Transport>> {
-    Cutter::new(Box::new(stream))
+    Cutter::new(Box::new(Gatherer::new(stream)))
 }
 
 /// What the store's thread has for a socket.
@@ -254,9 +258,9 @@ async fn decode<T: Send + 'static>(
 }
 
 /// One WebSocket message, as frames that fit the write buffer and any peer's limit on a frame.
-fn fragments(message: &Bytes) -> impl Iterator<Item = Message> {
-    let count = message.len().div_ceil(PIECE_BYTES_MAX);
-    (message.chunks(PIECE_BYTES_MAX).enumerate()).map(move |(index, part)| {
+fn fragments(message: &Bytes, bytes_each: usize) -> impl Iterator<Item = Message> {
+    let count = message.len().div_ceil(bytes_each);
+    (message.chunks(bytes_each).enumerate()).map(move |(index, part)| {
         let kind = if index == 0 {
             Data::Binary
         } else {
@@ -271,14 +275,15 @@ fn fragments(message: &Bytes) -> impl Iterator<Item = Message> {
     })
 }
 
-/// Sends a message, unless the peer leaves its socket full for long, or past its session's end.
+/// Sends messages and flushes, unless the peer leaves its socket full for long, or past its session's end.
 async fn put(
     context: &Context,
     sink: &mut (impl Sink<Message, Error = tungstenite::Error> + Unpin),
     outbound: &UnboundedReceiver<Outbound>,
-    message: Message,
+    messages: impl IntoIterator<Item = Message>,
 ) -> Result<(), String> {
-    let (mut sent, mut waited) = (sink.send(message), Duration::ZERO);
+    let mut messages = futures::stream::iter(messages).map(Ok);
+    let (mut sent, mut waited) = (sink.send_all(&mut messages), Duration::ZERO);
     loop {
         if let Ok(sent) = timeout(GOODBYE_TIME, &mut sent).await {
             return sent.map_err(|error| error.to_string());
@@ -305,7 +310,7 @@ async fn send(
         let next = tokio::select! {
             next = outbound.recv() => next,
             () = &mut ping => {
-                put(context, sink, &outbound, Message::Ping(Bytes::new())).await?;
+                put(context, sink, &outbound, [Message::Ping(Bytes::new())]).await?;
                 ping.set(tokio::time::sleep(ping_interval));
                 continue;
             }
@@ -313,19 +318,20 @@ async fn send(
         match next {
             Some(Outbound::Frame(message, flush_token)) if is_stock => {
                 context.bytes_sent.fetch_add(message.len() as u64, Relaxed);
-                for (index, fragment) in fragments(&message).enumerate() {
+                for (index, fragment) in fragments(&message, PIECE_BYTES_MAX).enumerate() {
                     // A stock peer never pings, so pongs are its only sign of life while it reads.
                     if index > 0 {
-                        put(context, sink, &outbound, Message::Ping(Bytes::new())).await?;
+                        put(context, sink, &outbound, [Message::Ping(Bytes::new())]).await?;
                     }
-                    put(context, sink, &outbound, fragment).await?;
+                    put(context, sink, &outbound, [fragment]).await?;
                 }
                 context.flushed(conn, flush_token);
             }
             Some(Outbound::Frame(frame, flush_token)) => {
                 for piece in splitter.split(&frame) {
                     context.bytes_sent.fetch_add(piece.len() as u64, Relaxed);
-                    put(context, sink, &outbound, Message::binary(piece)).await?;
+                    let piece = piece.into();
+                    put(context, sink, &outbound, fragments(&piece, FRAGMENT_BYTES)).await?;
                 }
                 context.flushed(conn, flush_token);
             }
