@@ -10,6 +10,8 @@ pub(crate) struct Usage {
     pub cpu_ms: f64,
     pub resident_bytes: f64,
     pub peak_bytes: f64,
+    /// Heap and stacks, without the pages of code that the kernel takes back as it likes.
+    pub anonymous_bytes: f64,
 }
 
 impl Usage {
@@ -21,6 +23,7 @@ impl Usage {
             cpu_ms: ticks * 1e3 / clock_ticks_per_second() as f64,
             resident_bytes: bytes(&status, "VmRSS:").context("no memory use in /proc")?,
             peak_bytes: bytes(&status, "VmHWM:").context("no peak memory in /proc")?,
+            anonymous_bytes: bytes(&status, "RssAnon:").context("no heap size in /proc")?,
         })
     }
 }

@@ -53,17 +53,17 @@ impl Gauge {
         // There is none until the store is open.
         let wal_bytes = fs::metadata(&self.wal).map_or(0, |file| file.len());
         self.cpu_percent = usage.cpu_ms / self.began.elapsed().as_secs_f64() / 10.0;
-        self.memory_mb.push(usage.resident_bytes / 1e6);
+        self.memory_mb.push(usage.anonymous_bytes / 1e6);
         self.descriptors.push(descriptors as f64);
         self.wal_mb.push(wal_bytes as f64 / 1e6);
         Ok(())
     }
 
-    /// Compares the last quarter with the second, since caches fill during the first.
+    /// Compares the last quarter with the second, since the first is a warm-up.
     pub(super) fn judge(&self, plan: Plan) -> Result<()> {
         let name = self.name;
         let [_, early, _, late] = quarters(&self.memory_mb);
-        let is_flat = late <= early * (1.0 + plan.memory_rise_max);
+        let is_flat = late <= early + plan.memory_rise_mb_max;
         ensure!(
             is_flat,
             "{name}: memory rose from {early:.1} to {late:.1} MB"

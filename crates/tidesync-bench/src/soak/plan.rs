@@ -41,8 +41,8 @@ pub(super) struct Plan {
     pub ticks: usize,
     pub tick: Duration,
     pub sockets_in_a_wave: usize,
-    /// How far memory may rise, as a share of what it was.
-    pub memory_rise_max: f64,
+    /// Room for bounded caches, which are still filling in the second quarter.
+    pub memory_rise_mb_max: f64,
 }
 
 impl Plan {
@@ -52,14 +52,13 @@ impl Plan {
                 ticks: 12_000,
                 tick: Duration::from_millis(100),
                 sockets_in_a_wave: 200,
-                memory_rise_max: 0.1,
+                memory_rise_mb_max: 4.0,
             },
-            // Caches are still filling when this ends.
             true => Self {
                 ticks: 400,
                 tick: Duration::from_millis(10),
                 sockets_in_a_wave: 5,
-                memory_rise_max: 1.0,
+                memory_rise_mb_max: 20.0,
             },
         }
     }
