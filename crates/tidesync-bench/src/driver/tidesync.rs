@@ -19,7 +19,7 @@ use crate::protocol::{KEY, now_ms};
 pub(crate) const FRAME_BYTES_MAX: usize = 1 << 20;
 
 const TEXT: &str = "/text";
-const FILE: &str = "store.db";
+pub(crate) const FILE: &str = "store.db";
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 

@@ -9,6 +9,7 @@ mod dialler;
 mod ending;
 mod endpoint;
 mod executor;
+mod gatherer;
 #[cfg(feature = "listen")]
 mod guest;
 mod list;
