@@ -41,7 +41,7 @@ impl Database {
             Self::Sqlite(folder) => folder.sql("store").execute_batch(sql).unwrap(),
             Self::Postgres(server) => drop(
                 server
-                    .sql(&format!("SET search_path = tidesync; {sql}"))
+                    .sql(&format!("SET search_path = tidesync_store; {sql}"))
                     .unwrap(),
             ),
         }

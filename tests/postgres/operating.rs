@@ -56,7 +56,7 @@ async fn a_sqlite_relay_moves_in_with_its_tokens_keys_and_cursors() {
     assert_eq!(moved.ok(), "moved 2 documents and 1 tokens\n");
     run_on(&db, &["move-in", &file])
         .await
-        .fails(1, "in use already");
+        .fails(1, "holds data already");
     run_on(&db, &["serve"])
         .await
         .fails(1, "the store has tokens");
@@ -104,7 +104,9 @@ async fn commands_say_what_is_wrong_and_never_the_password() {
     };
     fails(&db, &["ls"], "there is no store").await;
     assert_eq!(
-        server.sql("SELECT to_regnamespace('tidesync')").unwrap(),
+        server
+            .sql("SELECT to_regnamespace('tidesync_store')")
+            .unwrap(),
         ""
     );
     fails(
@@ -116,17 +118,19 @@ async fn commands_say_what_is_wrong_and_never_the_password() {
     fails(
         &db.replace("postgres:", "mysql:"),
         &["serve"],
-        "must start with postgres://",
+        "must be given as postgres://",
     )
     .await;
     for near_miss in [
         format!("\"{db}\""),
+        db.replace("://", ":/"),
+        db.replace("://", "//"),
         format!("host=localhost password={PASSWORD}"),
     ] {
-        fails(&near_miss, &["serve"], "must start with postgres://").await;
+        fails(&near_miss, &["serve"], "must be given as postgres://").await;
     }
     server
-        .sql("CREATE DATABASE latin OWNER relay ENCODING WIN1252 TEMPLATE template0")
+        .sql("CREATE DATABASE latin OWNER tidesync ENCODING WIN1252 TEMPLATE template0")
         .unwrap();
     fails(
         &format!("{db}?dbname=latin"),
@@ -147,10 +151,12 @@ async fn commands_say_what_is_wrong_and_never_the_password() {
     fails(&db, &["backup", "copy.db"], "pg_dump").await;
     fails(&db, &["move-in", &db], "cannot be moved").await;
     assert_eq!(run_on(&db, &["compact"]).await.ok(), "compacted\n");
-    server.sql("UPDATE tidesync.store SET format = 2").unwrap();
+    server
+        .sql("UPDATE tidesync_store.meta SET format = 2")
+        .unwrap();
     fails(&db, &["serve"], "format 2").await;
     server.crash().unwrap();
-    fails(&db, &["serve"], "cannot be reached").await;
+    fails(&db, &["serve"], "no connection to the database").await;
 }
 
 #[tokio::test]

@@ -91,6 +91,11 @@ async fn a_handler_that_fails_leaves_nothing_and_disturbs_no_one() {
         ("SELECT 1 / 0", "the handler failed"),
         ("UPDATE orders SET after = -1", "the handler failed"),
         ("ROLLBACK", "ended the transaction"),
+        ("COMMIT", "ended the transaction"),
+        (
+            "ROLLBACK; INSERT INTO orders DEFAULT VALUES",
+            "ended the transaction",
+        ),
     ] {
         let receipt = a
             .send(Operation::create("orders").json(&then))
@@ -110,7 +115,7 @@ async fn a_handler_that_fails_leaves_nothing_and_disturbs_no_one() {
     assert_eq!(server.sql("SELECT what FROM orders").unwrap(), "SELECT 1");
     assert_eq!(
         server
-            .sql("SELECT first = last FROM tidesync.seen_keys")
+            .sql("SELECT first = last FROM tidesync_store.seen_keys")
             .unwrap(),
         "t"
     );
@@ -200,7 +205,7 @@ async fn an_operation_may_absorb_any_number_of_keys() {
     join_all([send(&shops[0].1, keys), send(&shops[1].1, reversed)]).await;
     assert_eq!(
         server
-            .sql("SELECT count(*) FROM tidesync.seen_keys")
+            .sql("SELECT count(*) FROM tidesync_store.seen_keys")
             .unwrap(),
         "20000"
     );

@@ -165,7 +165,7 @@ async fn presence_crosses_relays_and_a_newcomer_need_not_wait_for_a_heartbeat() 
         folder.synced("a", &first).await,
         folder.synced("b", &second).await,
     );
-    eventually(async || server.sql("SELECT count(*) FROM pg_stat_activity WHERE query LIKE '%pg_notify(%' AND usename = 'relay'").unwrap() == "2").await;
+    eventually(async || server.sql("SELECT count(*) FROM pg_stat_activity WHERE query LIKE '%pg_notify(%' AND usename = 'tidesync'").unwrap() == "2").await;
     // More than one notification holds, and in equal pieces.
     let long = "x".repeat(16_300);
     let ann = join(&a, "notes", &long).await;
@@ -212,13 +212,13 @@ async fn relays_compact_one_document_at_once_while_it_is_written() {
     }
     assert_eq!(
         server
-            .sql("SELECT count(*) FROM tidesync.snapshots")
+            .sql("SELECT count(*) FROM tidesync_store.snapshots")
             .unwrap(),
         "1"
     );
     assert!(
         server
-            .sql("SELECT count(*) FROM tidesync.log")
+            .sql("SELECT count(*) FROM tidesync_store.log")
             .unwrap()
             .parse::<u32>()
             .unwrap()

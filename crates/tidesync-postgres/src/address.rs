@@ -41,7 +41,8 @@ fn unusable(cause: impl Display) -> StoreError {
 
 impl Address {
     pub(crate) fn parse(url: &str) -> Result<Self> {
-        let rest = after_scheme(url).ok_or_else(|| unusable("it must start with postgres://"))?;
+        let rest =
+            after_scheme(url).ok_or_else(|| unusable("the store must be given as postgres://…"))?;
         let (base, query) = rest.rsplit_once('?').unwrap_or((rest, ""));
         // The driver knows neither `sslrootcert` nor the modes that verify.
         let (mut mode, mut roots, mut others) = (None, None, Vec::new());

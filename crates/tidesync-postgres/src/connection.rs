@@ -25,9 +25,11 @@ const RECONNECT_WAIT: Duration = Duration::from_millis(250);
 
 /// A commit must be flushed whatever the server's default, and a relay that has frozen must lose
 /// its locks before the others lose patience. One that gives up must leave no backend waiting.
+/// A handler that has lost its transaction must write nothing more.
 const SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-    SET idle_in_transaction_session_timeout = '20s'; SET tcp_user_timeout = '20s'; SET lock_timeout = '25s'";
+    SET idle_in_transaction_session_timeout = '20s'; SET tcp_user_timeout = '20s'; SET lock_timeout = '25s';
+    SET default_transaction_read_only = on";
 
 pub(crate) struct Statement {
     pub(crate) sql: &'static str,
@@ -162,7 +164,7 @@ impl Connection {
         if !std::mem::replace(&mut self.in_transaction, true) {
             // Each statement must see what was committed while the locks before it were waited for.
             self.queued
-                .push(sql!("BEGIN ISOLATION LEVEL READ COMMITTED"));
+                .push(sql!("BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE"));
         }
     }
 

@@ -19,10 +19,13 @@ use crate::{
     transaction::Open,
 };
 
-/// Deferred constraints are checked here, so that the handler fails and not the commit. The
-/// savepoint is there only to find out whether the transaction still is.
+/// Such a cursor is read at the commit, which then fails. So a handler cannot commit without its key.
+const GUARD: &str = "DECLARE tidesync_guard CURSOR WITH HOLD FOR
+                     SELECT ('a handler must not commit, in process ' || pg_backend_pid())::integer";
+
+/// Deferred constraints are checked here, so that the handler fails and not the commit.
 const FAREWELL: &str =
-    "RELEASE tidesync_guest; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL statement_timeout TO DEFAULT";
+    "SET CONSTRAINTS ALL IMMEDIATE; CLOSE tidesync_guard; SET LOCAL statement_timeout TO DEFAULT";
 
 /// What a handler is run with.
 pub struct Guest {
@@ -52,7 +55,7 @@ impl Transaction {
             "SELECT set_config('statement_timeout', $1, true)",
             millis
         ))?;
-        self.read([sql!("SAVEPOINT tidesync_guest")])?;
+        self.read([sql!(GUARD)])?;
         let guest = Guest {
             client: self.connection.client()?,
             driver: self.connection.driver.handle().clone(),
@@ -77,9 +80,7 @@ impl Transaction {
             .connection
             .with_client(async |client| Ok(client.batch_execute(FAREWELL).await))?;
         Ok(left.map_err(|error| match error.code() {
-            Some(&SqlState::NO_ACTIVE_SQL_TRANSACTION | &SqlState::S_E_INVALID_SPECIFICATION) => {
-                Mishap::RolledBack
-            }
+            Some(&SqlState::INVALID_CURSOR_NAME) => Mishap::RolledBack,
             _ => Mishap::Rejected(explain(&error)),
         }))
     }

@@ -75,13 +75,13 @@ impl Postgres {
         }
         let mut connection = self.transaction.into_inner().connection;
         connection.queue(sql!(
-            "LOCK tidesync.spaces, tidesync.seen_keys IN EXCLUSIVE MODE"
+            "LOCK tidesync_store.spaces, tidesync_store.seen_keys IN EXCLUSIVE MODE"
         ));
         let [used] = connection.run([sql!(
-            "SELECT EXISTS (SELECT FROM tidesync.spaces) OR EXISTS (SELECT FROM tidesync.seen_keys)"
+            "SELECT EXISTS (SELECT FROM tidesync_store.spaces) OR EXISTS (SELECT FROM tidesync_store.seen_keys)"
         )])?;
         if get(only(&used)?, 0)? {
-            return refuse("the database is in use already");
+            return refuse("the database holds data already");
         }
         let client = connection.client()?;
         for (table, select) in TABLES {
@@ -92,7 +92,7 @@ impl Postgres {
             )
             .transpose()?;
         }
-        connection.queue(sql!("SELECT setval(pg_get_serial_sequence('tidesync.spaces', 'space'), max(space)) FROM tidesync.spaces"));
+        connection.queue(sql!("SELECT setval(pg_get_serial_sequence('tidesync_store.spaces', 'space'), max(space)) FROM tidesync_store.spaces"));
         connection.commit()?;
         Ok(Moved {
             documents: source.count_documents()?,
@@ -104,7 +104,7 @@ impl Postgres {
 
 async fn copy(source: &Store, select: &str, client: &Client, table: &str) -> Result<()> {
     let shape = client
-        .prepare(&format!("TABLE tidesync.{table}"))
+        .prepare(&format!("TABLE tidesync_store.{table}"))
         .await
         .map_err(failed)?;
     // In a binary copy, text and UUIDs are their bytes.
@@ -118,7 +118,7 @@ async fn copy(source: &Store, select: &str, client: &Client, table: &str) -> Res
         .map(|column| as_copied(column.type_()))
         .collect();
     let sink = client
-        .copy_in(&format!("COPY tidesync.{table} FROM STDIN BINARY"))
+        .copy_in(&format!("COPY tidesync_store.{table} FROM STDIN BINARY"))
         .await;
     let mut writer = pin!(BinaryCopyInWriter::new(sink.map_err(failed)?, &types));
     let mut statement = source.connection().prepare(select)?;

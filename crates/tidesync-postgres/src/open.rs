@@ -31,7 +31,7 @@ impl Postgres {
 
         connection.queue(sql!(LOCK, Lock::Schema as i32, 0));
         let [found] = connection.run([sql!(
-            "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'tidesync' AND tablename = 'store'),
+            "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'tidesync_store' AND tablename = 'meta'),
                     current_setting('fsync')::boolean, current_database()::text, getdatabaseencoding()::text"
         )])?;
         let found = only(&found)?;
@@ -51,9 +51,13 @@ impl Postgres {
             (false, true) => connection.with_client(async |client| {
                 client.batch_execute(include_str!("schema.sql")).await
             })?,
-            (false, false) => return Err(StoreError::Missing(get::<&str>(found, 2)?.into())),
+            (false, false) => {
+                return Err(StoreError::Missing(
+                    format!("postgres:///{}", get::<&str>(found, 2)?).into(),
+                ));
+            }
         }
-        let [format] = connection.run([sql!("SELECT format FROM tidesync.store")])?;
+        let [format] = connection.run([sql!("SELECT format FROM tidesync_store.meta")])?;
         match get::<i32>(only(&format)?, 0)?.cast_unsigned() {
             FORMAT_VERSION => connection.commit()?,
             newer => return Err(StoreError::Newer(newer)),

@@ -29,7 +29,7 @@ pub(crate) fn lock_key(name: &[u8]) -> i32 {
 }
 
 pub(crate) const LOCK: &str = "SELECT pg_advisory_xact_lock($1, $2)";
-pub(crate) const TOKEN_CHANGES: &str = "SELECT token_changes FROM tidesync.store";
+pub(crate) const TOKEN_CHANGES: &str = "SELECT token_changes FROM tidesync_store.meta";
 
 pub(crate) struct Transaction {
     pub(crate) connection: Connection,
@@ -88,7 +88,7 @@ impl Transaction {
         let rows = std::mem::take(&mut self.open.new_documents);
         if !rows.is_empty() {
             self.connection.queue(sql!(
-                "INSERT INTO tidesync.documents (space, doc, id, name)
+                "INSERT INTO tidesync_store.documents (space, doc, id, name)
                  SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bytea[], $4::text[])",
                 column(&rows, |row| row.space.0),
                 column(&rows, |row| row.key.0),
@@ -99,7 +99,7 @@ impl Transaction {
         let rows = std::mem::take(&mut self.open.new_records);
         if !rows.is_empty() {
             self.connection.queue(sql!(
-                "INSERT INTO tidesync.log SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[],
+                "INSERT INTO tidesync_store.log SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[],
                      $4::bigint[], $5::bigint[], $6::bigint[], $7::uuid[], $8::bytea[], $9::bytea[])",
                 column(&rows, |row| space_of(row.record.doc).0),
                 column(&rows, |row| row.record.pos as i64),
@@ -123,7 +123,7 @@ impl Transaction {
             .collect();
         if !rows.is_empty() {
             self.connection.queue(sql!(
-                "UPDATE tidesync.spaces SET (end_pos, end_epoch, bytes, last_doc, documents, revision) = (b, c, d, e, f, g)
+                "UPDATE tidesync_store.spaces SET (end_pos, end_epoch, bytes, last_doc, documents, revision) = (b, c, d, e, f, g)
                  FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[],
                              $6::bigint[], $7::bigint[]) AS new (a, b, c, d, e, f, g)
                  WHERE space = a AND space = ANY ($1)",
@@ -187,7 +187,7 @@ impl Transaction {
             sql!(lock, Lock::Space as i32, Vec::from_iter(keys)),
             sql!(
                 "SELECT space, name, end_pos, end_epoch, bytes, last_doc, documents, revision
-                 FROM tidesync.spaces WHERE name = ANY ($1)",
+                 FROM tidesync_store.spaces WHERE name = ANY ($1)",
                 names.clone(),
             ),
             sql!(TOKEN_CHANGES),
@@ -245,7 +245,7 @@ impl Transaction {
                 Some(space) => space.name.clone(),
                 None => {
                     let [rows] = self.read([sql!(
-                        "SELECT name FROM tidesync.spaces WHERE space = $1",
+                        "SELECT name FROM tidesync_store.spaces WHERE space = $1",
                         key.0
                     )])?;
                     get(only(&rows)?, 0)?

@@ -30,7 +30,7 @@ pub enum StoreError {
     #[error("stored bytes do not match their checksum")]
     Damaged,
     /// A shared database cannot be reached.
-    #[error("the database cannot be reached: {0}")]
+    #[error("there is no connection to the database: {0}")]
     Away(String),
     /// A replica on a shared database was asked for what only one on SQLite does.
     #[error("a replica on a shared database cannot {0}")]

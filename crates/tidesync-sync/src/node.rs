@@ -127,6 +127,9 @@ impl Node {
             std::mem::replace(&mut self.failed_at, result.is_err().then_some(ledger.now)).is_some();
         match &result {
             Ok(()) => {
+                if had_failed {
+                    tracing::info!("the store answers again");
+                }
                 self.connections.committed();
                 for abandoned in turn.abandoned {
                     ledger

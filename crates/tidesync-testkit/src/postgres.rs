@@ -17,7 +17,7 @@ use tempfile::TempDir;
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
 
-/// The password of the role `relay`, which is no superuser and owns the database `relay`.
+/// The password of the role `tidesync`, which is no superuser and owns the database `relay`.
 pub const PASSWORD: &str = "open-sesame";
 
 /// It is stopped and removed when this is dropped.
@@ -68,7 +68,7 @@ impl Server {
             ],
         )?;
         server.start()?;
-        let role = format!("CREATE ROLE relay LOGIN PASSWORD '{PASSWORD}'");
+        let role = format!("CREATE ROLE tidesync LOGIN PASSWORD '{PASSWORD}'");
         server.run(
             "psql",
             &[
@@ -76,7 +76,7 @@ impl Server {
                 "-c",
                 &role,
                 "-c",
-                "CREATE DATABASE relay OWNER relay",
+                "CREATE DATABASE relay OWNER tidesync",
             ],
         )?;
         Ok(server)
@@ -120,7 +120,10 @@ impl Server {
 
     /// The URL for a relay.
     pub fn url(&self) -> String {
-        format!("postgres://relay:{PASSWORD}@localhost:{}/relay", self.port)
+        format!(
+            "postgres://tidesync:{PASSWORD}@localhost:{}/relay",
+            self.port
+        )
     }
 
     /// Starts it, and waits until it takes connections.

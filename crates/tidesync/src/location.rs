@@ -39,9 +39,12 @@ pub(crate) fn open(name: &Path, purpose: Purpose) -> Result<Opened, StoreError> 
     })
 }
 
-/// Near misses count too: one in quotes, one for JDBC, or libpq's keywords.
+/// Near misses count too: one in quotes or with a mistyped start, one for JDBC, or libpq's keywords.
 fn is_url(name: &str) -> bool {
-    name.contains("://") || name.contains("password=") || name.contains("dbname=")
+    let name = name.to_ascii_lowercase();
+    let signs = ["://", "postgres:", "postgresql:", "password=", "dbname="];
+    signs.iter().any(|sign| name.contains(sign))
+        || name.starts_with("postgres") && name.contains('@')
 }
 
 #[cfg(feature = "postgres")]

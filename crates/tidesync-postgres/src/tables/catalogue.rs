@@ -17,7 +17,7 @@ macro_rules! select_documents {
     ($rest:literal) => {
         concat!(
             "SELECT doc, space, s.name, id, d.name, suspects, life, forgotten
-             FROM tidesync.documents d JOIN tidesync.spaces s USING (space) ",
+             FROM tidesync_store.documents d JOIN tidesync_store.spaces s USING (space) ",
             $rest
         )
     };
@@ -124,7 +124,7 @@ impl Transaction {
         space.documents += i64::from(new.is_present()) - i64::from(old.is_present());
         self.remember(new.clone())?;
         self.write(sql!(
-            "UPDATE tidesync.documents SET (name, suspects, life, forgotten) = ($3, $4, $5, $6)
+            "UPDATE tidesync_store.documents SET (name, suspects, life, forgotten) = ($3, $4, $5, $6)
              WHERE space = $1 AND doc = $2",
             new.space.0,
             doc.0,
@@ -149,7 +149,7 @@ impl Catalogue for Postgres {
         }
         let (mut tx, name) = (self.tx(), name.to_owned());
         let [rows] = tx.read([sql!(
-            "INSERT INTO tidesync.spaces (name) VALUES ($1) RETURNING space",
+            "INSERT INTO tidesync_store.spaces (name) VALUES ($1) RETURNING space",
             name.clone()
         )])?;
         let key = SpaceKey(get(only(&rows)?, 0)?);
@@ -166,7 +166,7 @@ impl Catalogue for Postgres {
 
     fn spaces(&self) -> Result<Vec<(SpaceKey, String)>> {
         let [rows] = self.tx().read([sql!(
-            "SELECT space, name FROM tidesync.spaces ORDER BY name"
+            "SELECT space, name FROM tidesync_store.spaces ORDER BY name"
         )])?;
         rows.iter()
             .map(|row| Ok((SpaceKey(get(row, 0)?), get(row, 1)?)))
@@ -204,7 +204,7 @@ impl Catalogue for Postgres {
     /// As of the last commit.
     fn count_documents(&self) -> Result<u64> {
         let [rows] = self.tx().read([sql!(
-            "SELECT coalesce(sum(documents), 0)::bigint FROM tidesync.spaces"
+            "SELECT coalesce(sum(documents), 0)::bigint FROM tidesync_store.spaces"
         )])?;
         count(only(&rows)?, 0)
     }
@@ -256,7 +256,7 @@ impl Catalogue for Postgres {
         let snapshot = tx.contents(doc)?.snapshot.take();
         tx.change_space(space)?.0.bytes -= snapshot.map_or(0, |(row, _)| row.size as i64);
         tx.write(sql!(
-            "DELETE FROM tidesync.snapshots WHERE space = $1 AND doc = $2",
+            "DELETE FROM tidesync_store.snapshots WHERE space = $1 AND doc = $2",
             space.0,
             doc.0
         ))
@@ -273,7 +273,7 @@ impl Catalogue for Postgres {
             .sum();
         tx.change_space(space)?.0.bytes -= bytes as i64;
         tx.write(sql!(
-            "DELETE FROM tidesync.set_aside WHERE space = $1 AND doc = $2",
+            "DELETE FROM tidesync_store.set_aside WHERE space = $1 AND doc = $2",
             space.0,
             doc.0
         ))
@@ -286,7 +286,7 @@ impl Catalogue for Postgres {
         let seq = all.len() as i64;
         tx.change_space(space)?.0.bytes += blob.len() as i64;
         tx.write(sql!(
-            "INSERT INTO tidesync.set_aside VALUES ($1, $2, $3, $4)",
+            "INSERT INTO tidesync_store.set_aside VALUES ($1, $2, $3, $4)",
             space.0,
             doc.0,
             seq,

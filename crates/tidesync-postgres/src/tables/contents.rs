@@ -33,9 +33,9 @@ impl Transaction {
         let (spaces, keys) = keys_of(&docs);
         let [log, snapshots, set_aside] = self.read([
             select_log!("JOIN unnest($1::bigint[], $2::bigint[]) AS wanted (space, doc) USING (space, doc)"),
-            "SELECT doc, key, covers, proved, length(body)::bigint, summary FROM tidesync.snapshots
+            "SELECT doc, key, covers, proved, length(body)::bigint, summary FROM tidesync_store.snapshots
              JOIN unnest($1::bigint[], $2::bigint[]) AS wanted (space, doc) USING (space, doc)",
-            "SELECT doc, body FROM tidesync.set_aside
+            "SELECT doc, body FROM tidesync_store.set_aside
              JOIN unnest($1::bigint[], $2::bigint[]) AS wanted (space, doc) USING (space, doc) ORDER BY seq",
         ].map(|select| sql!(select, spaces.clone(), keys.clone())))?;
         for doc in docs {
@@ -106,7 +106,7 @@ impl Snapshots for Postgres {
         let (mut tx, space) = (self.tx(), space_of(doc));
         tx.space(space)?;
         let [rows] = tx.read([sql!(
-            "SELECT body FROM tidesync.snapshots WHERE space = $1 AND doc = $2",
+            "SELECT body FROM tidesync_store.snapshots WHERE space = $1 AND doc = $2",
             space.0,
             doc.0
         )])?;
@@ -129,7 +129,7 @@ impl Snapshots for Postgres {
         tx.change_space(space)?.0.bytes +=
             new.size as i64 - old.map_or(0, |(old, _)| old.size as i64);
         tx.write(sql!(
-            "INSERT INTO tidesync.snapshots VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (space, doc)
+            "INSERT INTO tidesync_store.snapshots VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (space, doc)
              DO UPDATE SET (covers, key, proved, summary, body) = ($3, $4, $5, $6, $7)",
             space.0, doc.0, new.covers as i64, new.key, new.proved, summary, body,
         ))
@@ -140,7 +140,7 @@ impl Usage for Postgres {
     fn file_bytes(&self) -> Result<u64> {
         let [rows] = self.tx().read([sql!(
             "SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
-             WHERE relnamespace = 'tidesync'::regnamespace AND relkind = 'r'"
+             WHERE relnamespace = 'tidesync_store'::regnamespace AND relkind = 'r'"
         )])?;
         count(only(&rows)?, 0)
     }

@@ -21,7 +21,7 @@ macro_rules! select_log {
     ($rest:literal) => {
         concat!(
             "SELECT pos, doc, key, origin, work, size, length(body)::bigint, summary,
-                    CASE WHEN length(body) <= 4096 THEN body END FROM tidesync.log ",
+                    CASE WHEN length(body) <= 4096 THEN body END FROM tidesync_store.log ",
             $rest
         )
     };
@@ -105,7 +105,7 @@ impl Log for Postgres {
             _ => {}
         }
         let select =
-            "SELECT epoch FROM tidesync.epochs WHERE space = $1 AND first_pos BETWEEN 1 AND $2
+            "SELECT epoch FROM tidesync_store.epochs WHERE space = $1 AND first_pos BETWEEN 1 AND $2
                       ORDER BY first_pos DESC LIMIT 1";
         let [rows] = tx.read([sql!(select, space.0, pos as i64)])?;
         rows.first().map_or(Ok(0), |row| count(row, 0))
@@ -127,7 +127,7 @@ impl Log for Postgres {
             let (high, low) = Uuid::new_v4().as_u64_pair();
             row.end.epoch = high ^ low;
             tx.write(sql!(
-                "INSERT INTO tidesync.epochs VALUES ($1, $2, $3)",
+                "INSERT INTO tidesync_store.epochs VALUES ($1, $2, $3)",
                 space.0,
                 pos as i64,
                 (high ^ low) as i64
@@ -186,8 +186,7 @@ impl Log for Postgres {
         for removed in positions.iter().filter_map(|pos| held.log.remove(pos)) {
             row.bytes -= bytes_of(removed.record) as i64;
         }
-        let delete =
-            "DELETE FROM tidesync.log WHERE space = $1 AND doc = $2 AND pos BETWEEN $3 AND $4";
+        let delete = "DELETE FROM tidesync_store.log WHERE space = $1 AND doc = $2 AND pos BETWEEN $3 AND $4";
         tx.write(sql!(delete, space.0, doc.0, first as i64, last as i64))
     }
 
@@ -228,13 +227,13 @@ impl Log for Postgres {
     }
 
     fn summary(&self, space: SpaceKey, pos: Pos) -> Result<Vec<u8>> {
-        let select = "SELECT summary FROM tidesync.log WHERE space = $1 AND pos = $2";
+        let select = "SELECT summary FROM tidesync_store.log WHERE space = $1 AND pos = $2";
         self.tx()
             .blob(select, (space, pos), |row| Some(&row.summary))
     }
 
     fn body(&self, space: SpaceKey, pos: Pos) -> Result<Vec<u8>> {
-        let select = "SELECT body FROM tidesync.log WHERE space = $1 AND pos = $2";
+        let select = "SELECT body FROM tidesync_store.log WHERE space = $1 AND pos = $2";
         self.tx()
             .blob(select, (space, pos), |row| row.body.as_deref())
     }

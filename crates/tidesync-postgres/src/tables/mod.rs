@@ -77,7 +77,7 @@ impl Shared for Postgres {
     fn ends(&self, spaces: &[&str]) -> Result<Vec<(String, Pos)>> {
         let names: Vec<_> = spaces.iter().map(|name| name.to_string()).collect();
         let [rows] = self.tx().read([sql!(
-            "SELECT name, end_pos FROM tidesync.spaces WHERE name = ANY ($1)",
+            "SELECT name, end_pos FROM tidesync_store.spaces WHERE name = ANY ($1)",
             names
         )])?;
         rows.iter()

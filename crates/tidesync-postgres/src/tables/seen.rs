@@ -43,9 +43,9 @@ impl Ranges {
         }
         let subject = Vec::from(&*self.subject);
         let (is_changed, has_removed) = (!lasts.is_empty(), lasts.contains(&None));
-        let delete = "DELETE FROM tidesync.seen_keys USING unnest($2::bytea[], $3::bigint[], $4::bigint[]) AS new (a, b, c)
+        let delete = "DELETE FROM tidesync_store.seen_keys USING unnest($2::bytea[], $3::bigint[], $4::bigint[]) AS new (a, b, c)
                       WHERE subject = $1 AND run = a AND first = b AND c IS NULL";
-        let put = "INSERT INTO tidesync.seen_keys
+        let put = "INSERT INTO tidesync_store.seen_keys
                    SELECT $1, * FROM unnest($2::bytea[], $3::bigint[], $4::bigint[]) AS new (a, b, c) WHERE c IS NOT NULL
                    ON CONFLICT (subject, run, first) DO UPDATE SET last = excluded.last";
         let writes = has_removed
@@ -101,7 +101,7 @@ impl Transaction {
             .unzip();
         let [rows] = self.read([sql!(
             "SELECT near.* FROM unnest($2::bytea[], $3::bigint[]) AS wanted (a, b), LATERAL (
-                 SELECT run, first, last FROM tidesync.seen_keys WHERE subject = $1 AND run = a AND first <= b + 1
+                 SELECT run, first, last FROM tidesync_store.seen_keys WHERE subject = $1 AND run = a AND first <= b + 1
                  ORDER BY first DESC LIMIT 2) AS near",
             Vec::from(subject), runs, numbers,
         )])?;
@@ -163,8 +163,7 @@ impl SeenKeys for Postgres {
     }
 
     fn stored_reply(&self, subject: &str, key: Uuid) -> Result<Option<(Digest, Vec<u8>)>> {
-        let select =
-            "SELECT digest, body FROM tidesync.stored_replies WHERE subject = $1 AND key = $2";
+        let select = "SELECT digest, body FROM tidesync_store.stored_replies WHERE subject = $1 AND key = $2";
         let [rows] = self.tx().read([sql!(select, Vec::from(subject), key)])?;
         let read = |row| Ok((fixed(row, 0)?, without_checksum(get(row, 1)?)?));
         rows.first().map(read).transpose()
@@ -178,7 +177,7 @@ impl SeenKeys for Postgres {
         body: &[u8],
     ) -> Result<()> {
         self.tx().write(sql!(
-            "INSERT INTO tidesync.stored_replies VALUES ($1, $2, $3, $4, $5)",
+            "INSERT INTO tidesync_store.stored_replies VALUES ($1, $2, $3, $4, $5)",
             Vec::from(subject),
             key,
             digest.to_vec(),
@@ -189,10 +188,11 @@ impl SeenKeys for Postgres {
 
     /// It passes over the rows that another relay is removing.
     fn expire_replies(&mut self, before: Duration) -> Result<bool> {
+        self.tx().connection.begin();
         let [rows] = self.tx().read([sql!(
             "WITH expired AS (
-                 DELETE FROM tidesync.stored_replies WHERE (subject, key) IN (
-                     SELECT subject, key FROM tidesync.stored_replies WHERE at_ms < $1
+                 DELETE FROM tidesync_store.stored_replies WHERE (subject, key) IN (
+                     SELECT subject, key FROM tidesync_store.stored_replies WHERE at_ms < $1
                      ORDER BY at_ms LIMIT $2 FOR UPDATE SKIP LOCKED)
                  RETURNING 1)
              SELECT count(*) FROM expired",

@@ -18,8 +18,8 @@ impl Postgres {
     /// Has every relay look at its connections' tokens again, which a new token does not call for.
     fn note_change(&self, hash: &TokenHash) -> Result<()> {
         self.tx().write(sql!(
-            "UPDATE tidesync.store SET token_changes = token_changes + 1
-             WHERE EXISTS (SELECT FROM tidesync.tokens WHERE hash = $1)",
+            "UPDATE tidesync_store.meta SET token_changes = token_changes + 1
+             WHERE EXISTS (SELECT FROM tidesync_store.tokens WHERE hash = $1)",
             hash.to_vec(),
         ))
     }
@@ -29,7 +29,7 @@ impl Tokens for Postgres {
     fn grants(&self, hashes: &[TokenHash]) -> Result<Vec<Option<String>>> {
         let wanted: Vec<_> = hashes.iter().map(Vec::from).collect();
         let found: HashMap<_, _> = self.list_tokens(sql!(
-            "SELECT hash, rights FROM tidesync.tokens WHERE hash = ANY ($1)",
+            "SELECT hash, rights FROM tidesync_store.tokens WHERE hash = ANY ($1)",
             wanted
         ))?;
         Ok(hashes.iter().map(|hash| found.get(hash).cloned()).collect())
@@ -37,14 +37,14 @@ impl Tokens for Postgres {
 
     fn tokens(&self) -> Result<Vec<(TokenHash, String)>> {
         self.list_tokens(sql!(
-            "SELECT hash, rights FROM tidesync.tokens ORDER BY hash"
+            "SELECT hash, rights FROM tidesync_store.tokens ORDER BY hash"
         ))
     }
 
     fn put_token(&mut self, hash: &TokenHash, rights: &str) -> Result<()> {
         self.note_change(hash)?;
         self.tx().write(sql!(
-            "INSERT INTO tidesync.tokens VALUES ($1, $2) ON CONFLICT (hash) DO UPDATE SET rights = $2",
+            "INSERT INTO tidesync_store.tokens VALUES ($1, $2) ON CONFLICT (hash) DO UPDATE SET rights = $2",
             hash.to_vec(),
             rights.to_owned(),
         ))
@@ -53,7 +53,7 @@ impl Tokens for Postgres {
     fn remove_token(&mut self, hash: &TokenHash) -> Result<()> {
         self.note_change(hash)?;
         self.tx().write(sql!(
-            "DELETE FROM tidesync.tokens WHERE hash = $1",
+            "DELETE FROM tidesync_store.tokens WHERE hash = $1",
             hash.to_vec()
         ))
     }
