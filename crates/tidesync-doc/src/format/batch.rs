@@ -122,7 +122,7 @@ impl Batch {
     /// Appends a change from its body, and gives its hash and operation count.
     pub(super) fn push_body(&mut self, body: &[u8]) -> Result<(Hash, u64), FormatError> {
         let fields = Fields::parse(body)?;
-        let ops = count_ops(fields.columns.iter().copied(), OPS_MAX)?;
+        let ops = count_ops(&fields.columns)?;
         within(self.ops + ops, OPS_MAX, "operations")?;
         within(self.len() as u64 + 1, CHANGES_MAX as u64, "changes")?;
 

@@ -10,17 +10,17 @@ pub(super) const CHANGE_CHUNK: u8 = 1;
 pub(super) const KEY_COUNTER: u64 = 0x13;
 pub(super) const VALUE: u64 = 0x57;
 pub(super) const PRED_COUNTER: u64 = 0x73;
-const KEY_STRING: u64 = 0x15;
-const ACTION: u64 = 0x42;
-const PRED_COUNT: u64 = 0x70;
-const SUCC_COUNT: u64 = 0x80;
+pub(super) const ACTION: u64 = 0x42;
+pub(super) const PRED_COUNT: u64 = 0x70;
+pub(super) const SUCC_COUNT: u64 = 0x80;
+pub(super) const KEY_STRING: u64 = 0x15;
 const MARK_NAME: u64 = 0xa5;
 
 /// Automerge knows 14 columns. The rest is room for later versions of it.
 pub(super) const COLUMNS_MAX: u64 = 64;
 
 /// What map keys and mark names may add up to once their runs are written out.
-const STRING_BYTES_MAX: u64 = 1 << 28;
+pub(super) const STRING_BYTES_MAX: u64 = 1 << 28;
 
 pub(super) type Columns<'a> = SmallVec<[(u64, &'a [u8]); 16]>;
 
@@ -67,7 +67,9 @@ impl<'a> Fields<'a> {
 }
 
 /// Each column's specification and length.
-pub(super) fn layout(reader: &mut Reader<'_>) -> Result<SmallVec<[(u64, u64); 16]>, FormatError> {
+pub(super) type Layout = SmallVec<[(u64, u64); 16]>;
+
+pub(super) fn layout(reader: &mut Reader<'_>) -> Result<Layout, FormatError> {
     let count = reader.unsigned()?;
     within(count, COLUMNS_MAX, "columns")?;
     let mut layout = SmallVec::new();
@@ -81,17 +83,14 @@ pub(super) fn layout(reader: &mut Reader<'_>) -> Result<SmallVec<[(u64, u64); 16
 
 /// Counts operations. A few bytes of runs can stand for billions, which Automerge would walk,
 /// so this also refuses whatever expands too far.
-pub(super) fn count_ops<'a>(
-    columns: impl IntoIterator<Item = (u64, &'a [u8])>,
-    ops_max: u64,
-) -> Result<u64, FormatError> {
+pub(super) fn count_ops(columns: &Columns<'_>) -> Result<u64, FormatError> {
     let mut ops = 0u64;
     for (spec, data) in columns {
         let column = Reader(data);
-        match spec {
+        match *spec {
             ACTION => ops = ops.saturating_add(column.total(|r| r.unsigned().map(|_| 1))?),
             PRED_COUNT | SUCC_COUNT => {
-                within(column.total(Reader::unsigned)?, 4 * ops_max, "references")?;
+                within(column.total(Reader::unsigned)?, 4 * OPS_MAX, "references")?;
             }
             KEY_STRING | MARK_NAME => {
                 let bytes = column.total(|r| Ok(r.bytes()?.len() as u64))?;
@@ -100,6 +99,6 @@ pub(super) fn count_ops<'a>(
             _ => {}
         }
     }
-    within(ops, ops_max, "operations")?;
+    within(ops, OPS_MAX, "operations")?;
     Ok(ops)
 }

@@ -4,7 +4,8 @@ use std::panic::catch_unwind;
 
 use super::{
     Batch, Budget, FormatError, MAGIC, Snapshot,
-    change::CHANGE_CHUNK,
+    change::{CHANGE_CHUNK, layout},
+    column,
     reader::{Reader, chunk_hash, inflate},
     snapshot::DOCUMENT_CHUNK,
 };
@@ -29,7 +30,7 @@ pub struct Chunks {
 
 impl Chunks {
     /// Adds the chunks that a peer sent. Each whole document may take long to inspect, so only
-    /// one is accepted. Bundles are not, since nothing bounds what they expand to.
+    /// one is accepted. Bundles are not, since only unpacking them tells their size.
     pub(super) fn push_sent(
         &mut self,
         sent: &[u8],
@@ -54,7 +55,7 @@ impl Chunks {
         while !rest.is_empty() {
             let mut reader = Reader(rest);
             let pushed = Chunk::read(&mut reader).and_then(|chunk| match chunk.kind {
-                BUNDLE_CHUNK => chunks.push_bundle(chunk.whole),
+                BUNDLE_CHUNK => chunks.push_bundle(&chunk),
                 _ => chunks.push(&chunk, &mut Budget::new(INFLATED_BYTES_MAX)),
             });
             rest = match pushed {
@@ -99,10 +100,12 @@ impl Chunks {
         Ok(())
     }
 
-    fn push_bundle(&mut self, bundle: &[u8]) -> Result<(), FormatError> {
-        if !chunk_hash(bundle).starts_with(&bundle[4..8]) {
+    fn push_bundle(&mut self, chunk: &Chunk<'_>) -> Result<(), FormatError> {
+        let bundle = chunk.whole;
+        if !chunk_hash(bundle).starts_with(chunk.checksum) {
             return Err(FormatError::Checksum);
         }
+        check_bundle(chunk.body)?;
         let unbundle = || automerge::Bundle::try_from(bundle).ok()?.to_changes().ok();
         let changes = catch_unwind(unbundle).ok().flatten();
         let changes = changes.ok_or(FormatError::Malformed("a bundle does not unpack"))?;
@@ -116,6 +119,21 @@ impl Chunks {
         let snapshots = self.snapshots.iter().map(|(saved, _)| saved.len());
         snapshots.chain(self.changes.iter().map(Batch::size)).sum()
     }
+}
+
+/// A bundle is its dependencies, its actors, the columns of its changes and those of their operations.
+fn check_bundle(body: &[u8]) -> Result<(), FormatError> {
+    let (mut reader, mut budget) = (Reader(body), Budget::new(INFLATED_BYTES_MAX));
+    reader.hashes()?;
+    for _actor in 0..reader.unsigned()? {
+        reader.bytes()?;
+    }
+    for _table in 0..2 {
+        for place in layout(&mut reader)? {
+            column::read(&mut reader, place, &mut budget)?;
+        }
+    }
+    Ok(())
 }
 
 struct Chunk<'a> {

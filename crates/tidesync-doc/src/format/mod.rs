@@ -4,6 +4,7 @@ mod batch;
 mod change;
 mod chunks;
 mod clock;
+mod column;
 mod graph;
 mod order;
 mod pack;

@@ -66,15 +66,16 @@ impl<'a> Reader<'a> {
         Ok((checksum, self.bytes()?))
     }
 
-    /// Visits each run of a run-length column as its length and value. Nulls are skipped.
+    /// Visits each run of a run-length column as its length and value. Nulls are only counted.
     pub(super) fn runs<T>(
         mut self,
         value: impl Fn(&mut Self) -> Result<T, FormatError>,
         mut visit: impl FnMut(u64, T) -> Result<(), FormatError>,
-    ) -> Result<(), FormatError> {
+    ) -> Result<u64, FormatError> {
+        let mut nulls = 0u64;
         while !self.is_empty() {
             match self.signed()? {
-                0 => drop(self.unsigned()?),
+                0 => nulls = nulls.saturating_add(self.unsigned()?),
                 run @ 1.. => visit(run.unsigned_abs(), value(&mut self)?)?,
                 literals => {
                     for _ in 0..literals.unsigned_abs() {
@@ -83,7 +84,20 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        Ok(())
+        Ok(nulls)
+    }
+
+    /// How many items a run-length column has, with its nulls.
+    pub(super) fn count<T>(
+        self,
+        value: impl Fn(&mut Self) -> Result<T, FormatError>,
+    ) -> Result<u64, FormatError> {
+        let mut values = 0u64;
+        let nulls = self.runs(value, |run, _| {
+            values = values.saturating_add(run);
+            Ok(())
+        })?;
+        Ok(values.saturating_add(nulls))
     }
 
     /// The sum of `weight` over every item of a run-length column.

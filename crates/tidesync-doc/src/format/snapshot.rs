@@ -1,19 +1,14 @@
-use std::borrow::Cow;
-
 use super::{
     Budget, Clock, FormatError, Hash, OPS_MAX,
-    change::{count_ops, layout},
-    reader::{Reader, chunk_hash, inflate},
+    change::{ACTION, Layout, layout},
+    column::{self, ITEMS_MAX},
+    reader::{Reader, chunk_hash},
     within,
 };
 
 pub(super) const DOCUMENT_CHUNK: u8 = 0;
-const DEFLATED: u64 = 0x08;
 const CHANGE_ACTOR: u64 = 0x01;
 const DEP_COUNT: u64 = 0x40;
-
-/// The most operations, and the most changes, in one snapshot.
-const ITEMS_MAX: u64 = 4 * OPS_MAX;
 
 const INFLATED_BYTES_MAX: usize = 256 << 20;
 
@@ -37,48 +32,62 @@ impl Snapshot {
         if !outer.is_empty() || !chunk_hash(saved).starts_with(checksum) {
             return Err(FormatError::Checksum);
         }
-        let mut reader = Reader(body);
-        let actor_count = reader.unsigned()?;
-        within(actor_count, OPS_MAX, "actors")?;
-        let actors = (0..actor_count)
-            .map(|_| reader.bytes())
-            .collect::<Result<Vec<_>, _>>()?;
-        let heads = reader.hashes()?.to_vec();
-        let (change_layout, op_layout) = (layout(&mut reader)?, layout(&mut reader)?);
+        let Parts {
+            actors,
+            heads,
+            change_layout,
+            op_layout,
+            mut data,
+        } = Parts::parse(body)?;
 
         let mut clock = Clock::default();
-        for (spec, length) in change_layout {
-            let column = expand(spec, reader.take(length)?, budget)?;
-            let column = Reader(&column);
-            match spec & !DEFLATED {
-                CHANGE_ACTOR => column.runs(Reader::unsigned, |run, index| {
+        for place in change_layout {
+            let (spec, bytes) = column::read(&mut data, place, budget)?;
+            let column = Reader(&bytes);
+            if spec == CHANGE_ACTOR {
+                column.runs(Reader::unsigned, |run, index| {
                     let actor = usize::try_from(index).ok().and_then(|i| actors.get(i));
                     let actor = actor.ok_or(FormatError::Malformed("an unknown actor"))?;
                     clock.raise(actor, clock.get(actor).saturating_add(run));
                     Ok(())
-                })?,
-                DEP_COUNT => within(column.total(Reader::unsigned)?, ITEMS_MAX, "references")?,
-                _ => {}
+                })?;
+            } else if spec == DEP_COUNT {
+                within(column.total(Reader::unsigned)?, ITEMS_MAX, "references")?;
             }
         }
         within(clock.changes(), ITEMS_MAX, "changes")?;
         let mut ops = 0;
-        for (spec, length) in op_layout {
-            let column = expand(spec, reader.take(length)?, budget)?;
-            ops = count_ops([(spec & !DEFLATED, &*column)], ITEMS_MAX)?.max(ops);
+        for place in op_layout {
+            if let (ACTION, bytes) = column::read(&mut data, place, budget)? {
+                ops = Reader(&bytes).count(Reader::unsigned)?.max(ops);
+            }
         }
+        let heads = heads.to_vec();
         Ok(Self { heads, clock, ops })
     }
 }
 
-fn expand<'a>(
-    spec: u64,
-    column: &'a [u8],
-    budget: &mut Budget,
-) -> Result<Cow<'a, [u8]>, FormatError> {
-    if spec & DEFLATED != 0 {
-        return inflate(column, budget).map(Cow::Owned);
+/// The body of a snapshot, parsed as far as its columns.
+pub(super) struct Parts<'a> {
+    pub(super) actors: Vec<&'a [u8]>,
+    heads: &'a [Hash],
+    pub(super) change_layout: Layout,
+    pub(super) op_layout: Layout,
+    pub(super) data: Reader<'a>,
+}
+
+impl<'a> Parts<'a> {
+    pub(super) fn parse(body: &'a [u8]) -> Result<Self, FormatError> {
+        let mut reader = Reader(body);
+        let actor_count = reader.unsigned()?;
+        within(actor_count, OPS_MAX, "actors")?;
+        let actors = (0..actor_count).map(|_| reader.bytes());
+        Ok(Self {
+            actors: actors.collect::<Result<_, _>>()?,
+            heads: reader.hashes()?,
+            change_layout: layout(&mut reader)?,
+            op_layout: layout(&mut reader)?,
+            data: reader,
+        })
     }
-    budget.spend(column.len() as u64)?;
-    Ok(Cow::Borrowed(column))
 }

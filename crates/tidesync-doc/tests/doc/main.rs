@@ -2,6 +2,7 @@
 
 mod conflicts;
 mod editing;
+mod foreign;
 mod packing;
 mod patches;
 mod rebuilding;

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use tidesync_doc::{
-    Batch, Budget, FormatError, Snapshot,
+    Batch, Budget, Chunks, FormatError, Snapshot,
     automerge::{
         ActorId, AutoCommit, ObjType, ROOT, ReadDoc, ScalarValue,
         marks::{ExpandMark, Mark},
@@ -78,6 +78,15 @@ proptest! {
         let heads: Vec<_> = doc.get_heads().iter().map(|head| head.0).collect();
         prop_assert_eq!(snapshot.heads, heads);
         prop_assert_eq!(snapshot.clock, Batch::from_chunks(&doc.save_after(&[])).unwrap().clock());
+    }
+
+    #[test]
+    fn an_honest_bundle_gives_all_of_its_changes(steps in steps()) {
+        let mut doc = history(&steps);
+        let hashes: Vec<_> = doc.get_changes(&[]).iter().map(|change| change.hash()).collect();
+        let (chunks, damage) = Chunks::of_file(doc.bundle(hashes.clone()).unwrap().bytes());
+        prop_assert_eq!(damage, None);
+        prop_assert_eq!(chunks.changes.iter().map(Batch::len).sum::<usize>(), hashes.len());
     }
 }
 
