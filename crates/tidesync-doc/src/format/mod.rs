@@ -11,6 +11,7 @@ mod pack;
 mod reader;
 mod snapshot;
 mod sync_message;
+mod targets;
 
 pub use batch::{Batch, Budget, Header};
 pub use chunks::Chunks;
@@ -19,6 +20,7 @@ pub use graph::{Beyond, Graph};
 pub use order::Ordered;
 pub use snapshot::Snapshot;
 pub use sync_message::{Filter, SyncMessage};
+pub(crate) use targets::Targets;
 
 /// The SHA-256 hash that names a change.
 pub type Hash = [u8; 32];

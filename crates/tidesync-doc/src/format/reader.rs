@@ -87,6 +87,28 @@ impl<'a> Reader<'a> {
         Ok(nulls)
     }
 
+    /// Each item of a run-length column, as far as that is well-formed. A null is `None`.
+    pub(super) fn items<T: Copy>(
+        mut self,
+        value: impl Fn(&mut Self) -> Result<T, FormatError>,
+    ) -> impl Iterator<Item = Option<T>> {
+        let (mut left, mut is_literal, mut item) = (0, false, None);
+        std::iter::from_fn(move || {
+            while left == 0 {
+                (left, is_literal, item) = match self.signed().ok()? {
+                    0 => (self.unsigned().ok()?, false, None),
+                    run @ 1.. => (run.unsigned_abs(), false, Some(value(&mut self).ok()?)),
+                    literals => (literals.unsigned_abs(), true, None),
+                };
+            }
+            left -= 1;
+            match is_literal {
+                true => value(&mut self).ok().map(Some),
+                false => Some(item),
+            }
+        })
+    }
+
     /// How many items a run-length column has, with its nulls.
     pub(super) fn count<T>(
         self,

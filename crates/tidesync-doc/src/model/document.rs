@@ -1,6 +1,6 @@
 use std::{sync::Mutex, time::Duration};
 
-use automerge::{ActorId, Automerge, Change, ChangeHash, PatchLog, ReadDoc};
+use automerge::{ActorId, Automerge, Change, ChangeHash, ObjId, PatchLog, ReadDoc};
 
 use super::{
     Direction, DocError, Editor, History, Patch, Removal, TextUnit, Unsound, View,
@@ -13,7 +13,7 @@ use super::{
     source::Source,
     undo::Steps,
 };
-use crate::{Batch, Header};
+use crate::{Batch, Header, format::Targets};
 
 /// Replaying an operation costs about what `apply_changes` spends on this many of a document's.
 const REPLAY_COST: u64 = 200;
@@ -72,6 +72,18 @@ pub(super) fn apply_all(
         true => Ok(()),
         false => Err(Unsound::new("a change depends on one that is missing")),
     }
+}
+
+/// Fails if an operation took a map for a sequence, or a sequence for a map.
+pub(super) fn check_targets(doc: &Automerge, targets: Targets<'_>) -> Result<(), Unsound> {
+    for target in targets.0 {
+        let id = |(counter, actor)| ObjId::Id(counter, ActorId::from(actor), 0);
+        let kind = doc.object_type(target.object.map_or(ObjId::Root, id));
+        if kind.is_ok_and(|kind| kind.is_sequence() != target.is_sequence) {
+            return Err(Unsound::new("an operation does not fit its object"));
+        }
+    }
+    Ok(())
 }
 
 impl Default for Document {
@@ -248,13 +260,15 @@ impl Document {
         self.last_text = None;
         let headers = batches.iter().flat_map(|batch| batch.headers());
         let done = guarded(|| {
-            let mut changes = Vec::new();
+            let (mut changes, mut targets) = (Vec::new(), Targets::default());
             for header in headers {
                 if !doc.get_missing_deps(&[ChangeHash(*header.hash)]).is_empty() {
                     changes.push(parse(header)?);
+                    targets.add_change(header)?;
                 }
             }
-            self.apply_new(&mut doc, changes, ops, effort)
+            let done = self.apply_new(&mut doc, changes, ops, effort)?;
+            check_targets(&doc, targets).map(|()| done)
         })?;
         self.doc = Some(doc);
         Ok(done)

@@ -2,10 +2,10 @@ use automerge::{Automerge, ChangeHash, LoadOptions, PatchLog, ReadDoc};
 
 use super::{
     TextUnit, Unsound,
-    document::{apply_all, parse},
+    document::{apply_all, check_targets, parse},
     error::guarded,
 };
-use crate::{Batch, Clock, Graph};
+use crate::{Batch, Clock, Graph, format::Targets};
 
 const STEP_OPS_MIN: u64 = 4096;
 
@@ -117,5 +117,6 @@ fn load(saved: &[u8], unit: TextUnit) -> Result<Automerge, Unsound> {
     if doc.is_empty() || !doc.get_missing_deps(&[]).is_empty() {
         return Err(Unsound::new("the snapshot is incomplete"));
     }
+    check_targets(&doc, Targets::of_snapshot(saved)?)?;
     Ok(doc)
 }

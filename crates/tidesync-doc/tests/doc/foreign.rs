@@ -1,7 +1,17 @@
 //! Chunks with right checksums that no honest program writes.
 
+use std::num::NonZeroU64;
+
 use sha2::{Digest, Sha256};
-use tidesync_doc::{Chunks, FormatError, Snapshot};
+use tidesync_doc::{
+    Batch, Chunks, Document, Effort, FormatError, History, Salvaged, Snapshot,
+    automerge::{
+        ActorId, Automerge, Change, ExpandedChange, ObjId, ObjType, ROOT, ReadDoc,
+        legacy::{ElementId, Key, ObjectId, Op, OpId, OpType},
+    },
+};
+
+use crate::Device;
 
 const SNAPSHOT: u8 = 0;
 const BUNDLE: u8 = 3;
@@ -68,4 +78,105 @@ fn a_boolean_column_that_is_cut_short_is_refused() {
         faults(0x34, &[0xff]),
         [const { Some(FormatError::Truncated) }; 4]
     );
+}
+
+const FORGER: [u8; 16] = [9; 16];
+const FIRST_OP: u64 = 100;
+
+fn forge(doc: &Automerge, op: Op) -> Change {
+    Change::from(ExpandedChange {
+        operations: vec![op],
+        actor_id: ActorId::from(FORGER),
+        hash: None,
+        seq: 1,
+        start_op: NonZeroU64::new(FIRST_OP).unwrap(),
+        time: 0,
+        message: None,
+        deps: doc.get_heads(),
+        extra_bytes: Vec::new(),
+        author: None,
+    })
+}
+
+fn at_key(obj: ObjectId, action: OpType) -> Op {
+    Op {
+        action,
+        obj,
+        key: Key::Map("key".into()),
+        pred: Vec::new().into(),
+        insert: false,
+    }
+}
+
+/// Changes that take the root, or the map at `map`, for a list. Automerge applies them.
+fn misfits(doc: &Automerge) -> Vec<Change> {
+    let Ok(Some((_, ObjId::Id(counter, actor, _)))) = doc.get(ROOT, "map") else {
+        panic!("the document lacks `map`");
+    };
+    let places = [
+        (Key::Map("key".into()), true),
+        (Key::Seq(ElementId::Head), false),
+    ];
+    let mut changes = Vec::new();
+    for obj in [ObjectId::Root, ObjectId::Id(OpId(counter, actor))] {
+        for (key, insert) in places.clone() {
+            let op = Op {
+                key,
+                insert,
+                ..at_key(obj.clone(), OpType::Put(1.into()))
+            };
+            changes.push(forge(doc, op));
+        }
+    }
+    changes
+}
+
+fn with_maps() -> Device {
+    let mut a = Device::new(1);
+    a.edit(|d| d.put("/map/key", 0).and_then(|()| d.put("/key", 0)))
+        .unwrap();
+    a
+}
+
+#[test]
+fn a_change_that_takes_a_map_for_a_list_is_set_aside() {
+    let honest = with_maps();
+    for change in misfits(honest.view().automerge()) {
+        let batch = Batch::from_chunks(change.raw_bytes()).unwrap();
+        assert!(with_maps().doc.apply(&[&batch], Effort::Full).is_err());
+
+        let files = [honest.history().to_file(), batch.chunks().to_vec()];
+        let salvaged = Salvaged::from_files(&files).unwrap();
+        assert_eq!(Vec::from_iter(salvaged.damage.into_keys()), [1]);
+        let imported = Document::for_reading(&History::of_snapshot(salvaged.saved.unwrap()));
+        assert_eq!(
+            imported.unwrap().view().unwrap().heads(),
+            honest.view().heads()
+        );
+    }
+}
+
+#[test]
+fn a_snapshot_that_takes_a_map_for_a_list_does_not_load() {
+    let honest = with_maps();
+    for change in misfits(honest.view().automerge()) {
+        let mut doc = honest.view().automerge().clone();
+        doc.apply_changes([change]).unwrap();
+        let history = History::of_snapshot(doc.save());
+        assert!(Document::default().load(&history, [2; 16]).is_err());
+    }
+}
+
+#[test]
+fn an_object_cannot_be_made_inside_itself() {
+    let mut a = with_maps();
+    let mut doc = a.view().automerge().clone();
+    let itself = ObjectId::Id(OpId(FIRST_OP, ActorId::from(FORGER)));
+    let change = forge(&doc, at_key(itself, OpType::Make(ObjType::Map)));
+    let batch = Batch::from_chunks(change.raw_bytes()).unwrap();
+    assert!(a.doc.apply(&[&batch], Effort::Full).is_err());
+
+    doc.apply_changes([change]).unwrap();
+    let history = History::of_snapshot(doc.save());
+    assert!(Document::default().load(&history, [2; 16]).is_err());
 }
