@@ -21,7 +21,7 @@ const SHARED_CONTAINERS_MAX: usize = 128;
 
 #[derive(Debug)]
 pub(super) struct Draft {
-    /// `None` once a step between two transactions has failed.
+    /// `None` once a write has panicked, or a step between two transactions has failed.
     tx: Option<OwnedTransaction>,
     pub(super) changes: Batch,
     pub(super) journal: Journal,
@@ -58,9 +58,13 @@ impl Draft {
         Ok(self.tx.as_ref().ok_or_else(lost)?)
     }
 
-    pub(super) fn writing(&mut self) -> Result<Pen<'_>, DocError> {
+    /// Automerge may panic if the document holds an invalid change that is yet to be set aside.
+    pub(super) fn write(
+        &mut self,
+        write: impl FnOnce(Pen<'_>) -> Result<(), DocError>,
+    ) -> Result<(), DocError> {
         let (tx, journal) = (self.tx.as_mut().ok_or_else(lost)?, &mut self.journal);
-        Ok(Pen { tx, journal })
+        guarded(|| Ok(write(Pen { tx, journal }))).inspect_err(|_| self.tx = None)?
     }
 
     pub(super) fn ops(&self) -> u64 {
@@ -137,7 +141,7 @@ impl Draft {
     /// The document as it was before, unless a part of the edit is committed already.
     pub(super) fn abandon(self) -> Option<Automerge> {
         let tx = self.tx.filter(|_| self.changes.is_empty())?;
-        Some(tx.rollback().0)
+        guarded(|| Ok(tx.rollback().0)).ok()
     }
 
     fn resume(&mut self, doc: Automerge) {
@@ -147,9 +151,13 @@ impl Draft {
     pub(super) fn commit(&mut self) -> Result<Automerge, DocError> {
         let (message, time) = (self.message.take(), Some(self.time));
         let tx = self.tx.take().ok_or_else(lost)?;
-        let (doc, hash, _) = tx.commit_with(CommitOptions { message, time });
-        if let Some(hash) = hash {
-            self.record(&doc, &doc.get_change_by_hash(&hash).ok_or_else(lost)?)?;
+        let (change, doc) = guarded(|| {
+            let (doc, hash, _) = tx.commit_with(CommitOptions { message, time });
+            let change = hash.map(|hash| doc.get_change_by_hash(&hash).ok_or_else(lost));
+            Ok((change.transpose()?, doc))
+        })?;
+        if let Some(change) = change {
+            self.record(&doc, &change)?;
         }
         Ok(doc)
     }

@@ -82,7 +82,7 @@ impl Editor {
         }
         self.source()?.require(path)?;
         let place = self.place(path, false)?;
-        self.pen()?.delete(&place.parent, place.prop)
+        self.with_pen(|pen| pen.delete(&place.parent, place.prop))
     }
 
     /// Inserts a run of items at once. One by one, each would pass all the deleted ones after it.
@@ -97,7 +97,7 @@ impl Editor {
             self.take_room(value.ops(list.count() + 1)?, value.bytes())?;
         }
         let (_, id) = self.find_or_create(list, Value::List(Vec::new()))?;
-        self.pen()?.insert_all(&id, index, values)
+        self.with_pen(|pen| pen.insert_all(&id, index, values))
     }
 
     /// Adds to the counter at `path`, which starts at zero if it is missing.
@@ -111,7 +111,7 @@ impl Editor {
             return Err(DocError::Overflow(path.to_string()));
         }
         let place = self.place(path, false)?;
-        self.pen()?.increment(&place.parent, place.prop, amount)
+        self.with_pen(|pen| pen.increment(&place.parent, place.prop, amount))
     }
 
     pub(super) fn source(&self) -> Result<Source<'_, OwnedTransaction>, DocError> {
@@ -120,10 +120,13 @@ impl Editor {
         Ok(Source { policies, ..source })
     }
 
-    /// The pen for any write but a splice.
-    pub(super) fn pen(&mut self) -> Result<Pen<'_>, DocError> {
+    /// Makes any write but a splice.
+    pub(super) fn with_pen(
+        &mut self,
+        write: impl FnOnce(Pen<'_>) -> Result<(), DocError>,
+    ) -> Result<(), DocError> {
         self.end_typing();
-        self.draft.writing()
+        self.draft.write(write)
     }
 
     pub(super) fn end_typing(&mut self) {
@@ -216,7 +219,7 @@ impl Editor {
         };
         let keys: Vec<_> = self.draft.reading()?.keys(ROOT).collect();
         for key in keys.into_iter().filter(|key| !map.contains_key(key)) {
-            self.pen()?.delete(&ROOT, key.into())?;
+            self.with_pen(|pen| pen.delete(&ROOT, key.into()))?;
         }
         self.fill_map(&ROOT, map)
     }
@@ -240,16 +243,18 @@ impl Editor {
         {
             return self.fill_container(&id, key, value);
         }
-        self.pen()?.write((&parent, prop), value, inserting)
+        self.with_pen(|pen| pen.write((&parent, prop), value, inserting))
     }
 
     fn fill_container(&mut self, id: &ObjId, key: &str, value: Value) -> Result<(), DocError> {
-        let pen = self.pen()?;
+        self.end_typing();
         match value {
             Value::Map(map) => self.fill_map(id, map),
-            Value::Text(text) => pen.splice(id, 0, 0, &text),
-            Value::Counter(count) if count != 0 => pen.increment(&ROOT, key.into(), count),
-            Value::List(items) => pen.insert_all(id, 0, items),
+            Value::Text(text) => self.with_pen(|pen| pen.splice(id, 0, 0, &text)),
+            Value::Counter(count) if count != 0 => {
+                self.with_pen(|pen| pen.increment(&ROOT, key.into(), count))
+            }
+            Value::List(items) => self.with_pen(|pen| pen.insert_all(id, 0, items)),
             _ => Ok(()),
         }
     }

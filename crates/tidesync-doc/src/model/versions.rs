@@ -139,7 +139,7 @@ impl Editor {
             Action::Remove { index, length } => {
                 self.take_room(length, 0)?;
                 let sequence = self.sequence(&path)?;
-                self.pen()?.remove(&sequence, index, length)
+                self.with_pen(|pen| pen.remove(&sequence, index, length))
             }
             Action::Conflict | Action::Marks(_) => Ok(()),
         }

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use sha2::{Digest, Sha256};
 use tidesync_doc::{
-    Batch, Chunks, Document, Effort, FormatError, History, Salvaged, Snapshot,
+    Batch, Chunks, DocError, Document, Effort, FormatError, History, Salvaged, Snapshot, Value,
     automerge::{
         ActorId, Automerge, Change, ExpandedChange, ObjId, ObjType, ROOT, ReadDoc,
         legacy::{ElementId, Key, ObjectId, Op, OpId, OpType},
@@ -179,4 +179,22 @@ fn an_object_cannot_be_made_inside_itself() {
     doc.apply_changes([change]).unwrap();
     let history = History::of_snapshot(doc.save());
     assert!(Document::default().load(&history, [2; 16]).is_err());
+}
+
+#[test]
+fn an_edit_fails_if_an_invalid_change_makes_automerge_panic() {
+    let mut a = Device::new(1);
+    a.edit(|d| d.put("/key", 0)).unwrap();
+    a.edit(|d| d.put("/key", Value::List(vec![1.into()])))
+        .unwrap();
+    let unopened = at_key(ObjectId::Root, OpType::MarkEnd(true));
+    let mut change = forge(a.view().automerge(), unopened).decode();
+    (change.actor_id, change.seq, change.start_op) = ([1; 16].into(), 3, NonZeroU64::MIN);
+    let change = Change::from(change);
+    a.receive(&[Batch::from_chunks(change.raw_bytes()).unwrap()]);
+    assert!(matches!(
+        a.edit(|d| d.push("/key", 2)),
+        Err(DocError::Automerge(_))
+    ));
+    assert!(a.doc.is_lost());
 }

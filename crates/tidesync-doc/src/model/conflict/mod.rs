@@ -181,7 +181,7 @@ impl Editor {
         match choice {
             _ if keeps_winner => self.remove_losers(&site.rivals),
             Some(value) => self.write(&path, value, false),
-            None => self.pen()?.delete(&site.parent, prop),
+            None => self.with_pen(|pen| pen.delete(&site.parent, prop)),
         }
     }
 
@@ -207,10 +207,10 @@ impl Editor {
         let doc = self.draft.reading()?;
         if kind.is_sequence() {
             let length = doc.length(id);
-            return self.pen()?.remove(id, 0, length);
+            return self.with_pen(|pen| pen.remove(id, 0, length));
         }
         let keys: Vec<_> = doc.keys(id).collect();
-        (keys.into_iter()).try_for_each(|key| self.pen()?.delete(id, key.into()))
+        (keys.into_iter()).try_for_each(|key| self.with_pen(|pen| pen.delete(id, key.into())))
     }
 
     /// Before a write at or inside a value that a merge function gives, stores that value, since

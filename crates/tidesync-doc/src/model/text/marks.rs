@@ -52,7 +52,7 @@ impl Editor {
         expand: Expand,
     ) -> Result<(), DocError> {
         self.take_room(2, mark.name.len() + mark.value.bytes())?;
-        self.pen()?.mark(text, mark, expand)
+        self.with_pen(|pen| pen.mark(text, mark, expand))
     }
 }
 

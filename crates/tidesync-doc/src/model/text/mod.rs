@@ -86,7 +86,7 @@ impl Editor {
         self.source()?.check_positions(path, &id, [position, end])?;
         self.take_room(delete + text.chars().count(), text.len())?;
         self.draft.journal.expect(&id, path);
-        (self.draft.writing()?).splice(&id, position, delete, text)?;
+        (self.draft).write(|pen| pen.splice(&id, position, delete, text))?;
         if self.last_text.as_ref().is_none_or(|(_, last)| *last != id) {
             self.last_text = Some((path.to_string(), id));
         }
