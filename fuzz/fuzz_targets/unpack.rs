@@ -2,21 +2,20 @@
 
 #![no_main]
 
+use arbitrary::Arbitrary;
 use libfuzzer_sys::fuzz_target;
-use sha2::{Digest, Sha256};
-use tidesync_doc::{Batch, Budget, Snapshot};
+use tidesync_doc::{Batch, Budget, Graph, Ordered, Snapshot};
+use tidesync_fuzz::{Damage, LIMIT, chunk, run};
 
-/// An Automerge chunk with a right checksum, which a fuzzer would never find by itself.
-fn chunk(kind: u8, body: &[u8]) -> Vec<u8> {
-    let mut hashed = vec![kind];
-    leb128::write::unsigned(&mut hashed, body.len() as u64).expect("a Vec has room");
-    hashed.extend(body);
-    [
-        &[0x85, 0x6f, 0x4a, 0x83],
-        &Sha256::digest(&hashed)[..4],
-        &hashed,
-    ]
-    .concat()
+#[derive(Debug, Arbitrary)]
+enum Input<'a> {
+    Packed(&'a [u8]),
+    Snapshot(&'a [u8]),
+    Change(&'a [u8]),
+    /// The rest of a change that depends on one of those before it.
+    Successor(u8, &'a [u8]),
+    /// The changes so far, packed and then damaged.
+    Repacked(Damage),
 }
 
 fn check_round_trip(batch: &Batch) {
@@ -24,19 +23,49 @@ fn check_round_trip(batch: &Batch) {
     assert_eq!(again.as_ref(), Ok(batch));
 }
 
-fuzz_target!(|inputs: Vec<&[u8]>| {
-    let mut changes = Vec::new();
-    for input in inputs {
-        if let Ok(batch) = Batch::unpack(input, &mut Budget::new(1 << 20)) {
-            check_round_trip(&batch);
-        }
-        let _ = Snapshot::inspect(&chunk(0, input));
-        let change = chunk(1, input);
-        if Batch::from_chunks(&change).is_ok() {
-            changes.extend(change);
-        }
-    }
-    if let Ok(batch) = Batch::from_chunks(&changes) {
+fn check_packed(packed: &[u8]) {
+    if let Ok(batch) = Batch::unpack(packed, &mut Budget::new(LIMIT)) {
         check_round_trip(&batch);
     }
-});
+}
+
+fn check_order(batch: &Batch) {
+    let reversed: Vec<_> = batch.headers().rev().map(Batch::from).collect();
+    let ordered = Ordered::new(&reversed, |_| false, LIMIT);
+    let mut graph = Graph::default();
+    for change in ordered.ready.iter().flat_map(Batch::headers) {
+        assert!(change.deps.iter().all(|dep| graph.contains(dep)));
+        graph.add_batch(&change.into());
+    }
+    assert!(graph.beyond(&graph.heads()).is_empty());
+    assert_eq!(ordered.orphans.is_empty(), ordered.missing.is_empty());
+}
+
+fn add(batch: &mut Batch, body: &[u8]) {
+    if let Ok(change) = Batch::from_chunks(&chunk(1, body))
+        && batch.fits(&change, LIMIT)
+    {
+        batch.append(&change);
+    }
+}
+
+fn check(inputs: Vec<Input<'_>>) {
+    let mut batch = Batch::default();
+    for input in inputs {
+        match input {
+            Input::Packed(packed) => check_packed(packed),
+            Input::Snapshot(body) => drop(Snapshot::inspect(&chunk(0, body))),
+            Input::Change(body) => add(&mut batch, body),
+            Input::Successor(distance, rest) => {
+                let dep = batch.headers().nth_back(distance.into()).map(|it| *it.hash);
+                let body = [&[1], &dep.unwrap_or_default()[..], rest].concat();
+                add(&mut batch, &body);
+            }
+            Input::Repacked(damage) => check_packed(&damage.to_bytes(batch.pack())),
+        }
+    }
+    check_round_trip(&batch);
+    check_order(&batch);
+}
+
+fuzz_target!(|inputs: Vec<Input<'_>>| run(|| check(inputs)));
