@@ -27,7 +27,7 @@ pub(crate) enum Twist {
     LateStartOp(u32),
     Time(i64),
     NoDependencies,
-    DependenciesTwice,
+    DependencyTwice,
 }
 
 #[derive(Debug, Clone, Copy, Arbitrary)]
@@ -102,7 +102,7 @@ impl Twist {
             Self::LateStartOp(op) => change.start_op = after(op.into()),
             Self::Time(time) => change.time = time,
             Self::NoDependencies => change.deps.clear(),
-            Self::DependenciesTwice => change.deps.extend_from_within(..),
+            Self::DependencyTwice => change.deps.extend(change.deps.first().copied()),
         }
     }
 }
