@@ -4,12 +4,14 @@ mod batch;
 mod change;
 mod chunks;
 mod clock;
+mod column;
 mod graph;
 mod order;
 mod pack;
 mod reader;
 mod snapshot;
 mod sync_message;
+mod targets;
 
 pub use batch::{Batch, Budget, Header};
 pub use chunks::Chunks;
@@ -18,6 +20,7 @@ pub use graph::{Beyond, Graph};
 pub use order::Ordered;
 pub use snapshot::Snapshot;
 pub use sync_message::{Filter, SyncMessage};
+pub(crate) use targets::Targets;
 
 /// The SHA-256 hash that names a change.
 pub type Hash = [u8; 32];

@@ -66,15 +66,16 @@ impl<'a> Reader<'a> {
         Ok((checksum, self.bytes()?))
     }
 
-    /// Visits each run of a run-length column as its length and value. Nulls are skipped.
+    /// Visits each run of a run-length column as its length and value. Nulls are only counted.
     pub(super) fn runs<T>(
         mut self,
         value: impl Fn(&mut Self) -> Result<T, FormatError>,
         mut visit: impl FnMut(u64, T) -> Result<(), FormatError>,
-    ) -> Result<(), FormatError> {
+    ) -> Result<u64, FormatError> {
+        let mut nulls = 0u64;
         while !self.is_empty() {
             match self.signed()? {
-                0 => drop(self.unsigned()?),
+                0 => nulls = nulls.saturating_add(self.unsigned()?),
                 run @ 1.. => visit(run.unsigned_abs(), value(&mut self)?)?,
                 literals => {
                     for _ in 0..literals.unsigned_abs() {
@@ -83,7 +84,42 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        Ok(())
+        Ok(nulls)
+    }
+
+    /// Each item of a run-length column, as far as that is well-formed. A null is `None`.
+    pub(super) fn items<T: Copy>(
+        mut self,
+        value: impl Fn(&mut Self) -> Result<T, FormatError>,
+    ) -> impl Iterator<Item = Option<T>> {
+        let (mut left, mut is_literal, mut item) = (0, false, None);
+        std::iter::from_fn(move || {
+            while left == 0 {
+                (left, is_literal, item) = match self.signed().ok()? {
+                    0 => (self.unsigned().ok()?, false, None),
+                    run @ 1.. => (run.unsigned_abs(), false, Some(value(&mut self).ok()?)),
+                    literals => (literals.unsigned_abs(), true, None),
+                };
+            }
+            left -= 1;
+            match is_literal {
+                true => value(&mut self).ok().map(Some),
+                false => Some(item),
+            }
+        })
+    }
+
+    /// How many items a run-length column has, with its nulls.
+    pub(super) fn count<T>(
+        self,
+        value: impl Fn(&mut Self) -> Result<T, FormatError>,
+    ) -> Result<u64, FormatError> {
+        let mut values = 0u64;
+        let nulls = self.runs(value, |run, _| {
+            values = values.saturating_add(run);
+            Ok(())
+        })?;
+        Ok(values.saturating_add(nulls))
     }
 
     /// The sum of `weight` over every item of a run-length column.
