@@ -108,7 +108,7 @@ impl Batch {
     }
 
     /// Appends uncompressed Automerge changes that stand end to end.
-    pub fn push_chunks(&mut self, chunks: &[u8]) -> Result<(), FormatError> {
+    pub(crate) fn push_chunks(&mut self, chunks: &[u8]) -> Result<(), FormatError> {
         let mut reader = Reader(chunks);
         while !reader.is_empty() {
             let (checksum, body) = reader.chunk(CHANGE_CHUNK)?;

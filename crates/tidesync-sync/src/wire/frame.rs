@@ -96,7 +96,7 @@ impl FrameWriter {
     }
 
     /// Adds a message whose payload unpacks to so many bytes.
-    pub fn push_sized(&mut self, message: &Message, unpacked_bytes: u64) {
+    pub(crate) fn push_sized(&mut self, message: &Message, unpacked_bytes: u64) {
         if self.messages >= MESSAGES_TARGET
             || self.bytes.len() >= BYTES_TARGET
             || self.unpacked_bytes >= UNPACKED_BYTES_TARGET
@@ -117,7 +117,7 @@ impl FrameWriter {
     }
 
     /// Whether a frame's worth has gathered.
-    pub fn has_plenty(&self) -> bool {
+    pub(crate) fn has_plenty(&self) -> bool {
         !self.full.is_empty()
     }
 
