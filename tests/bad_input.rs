@@ -27,7 +27,7 @@ async fn bad_messages_close_their_connection_with_a_reason() {
     let url = relay.listen(any_port()).await.unwrap().url();
     let bystander = folder.synced("a", &url).await;
     let doc: DocRef = "notes".parse().unwrap();
-    let good = entry(&doc, &genesis(&doc));
+    let good = entry(&doc, &genesis(&doc, 0));
     let framed = |entry| frame(&Message::Entry(entry));
     let mut damaged = good.payload.to_vec();
     damaged[0] ^= 1;
@@ -111,7 +111,7 @@ async fn bad_messages_close_their_connection_with_a_reason() {
     assert_eq!(
         RawPeer::subscribed(&url)
             .await
-            .offer(&doc, &genesis(&doc))
+            .offer(&doc, &genesis(&doc, 0))
             .await,
         Outcome::Stored
     );

@@ -191,7 +191,7 @@ async fn attempt(path: Path, rights: Option<&Rights>) -> bool {
             have: Default::default(),
         }],
         Probe => vec![Message::Entry(Entry {
-            content: Content::Probe(genesis(&x).clock()),
+            content: Content::Probe(genesis(&x, 0).clock()),
             ..bare_entry
         })],
         Report => vec![Message::Report {
@@ -297,7 +297,7 @@ async fn a_refusal_is_the_same_for_a_document_that_exists_is_deleted_or_never_wa
     for name in ["here", "deleted", "never"].map(doc) {
         let offer = Entry {
             key: Uuid::nil(),
-            ..entry(&name, &genesis(&name))
+            ..entry(&name, &genesis(&name, 0))
         };
         let fetch = Message::Fetch {
             channel: 0,

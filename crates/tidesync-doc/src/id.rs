@@ -100,7 +100,7 @@ impl fmt::Display for Space {
     }
 }
 
-/// A document's 16-byte id, written as an `automerge:` URL.
+/// A document's 16-byte id, which displays as an `automerge:` URL.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DocId(pub [u8; 16]);
 

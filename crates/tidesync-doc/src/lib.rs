@@ -16,6 +16,6 @@ pub use id::{DocId, DocRef, NameError, Space};
 pub use model::{
     Action, Conflict, ConflictedCopy, Counter, Cursor, DEPTH_MAX, Direction, DocError, Document,
     Editor, Effort, Expand, History, JsonPatch, Mark, Patch, Policies, Policy, Rebuilt, Removal,
-    Revision, Salvaged, Text, TextUnit, Unsound, Value, View, check_pointer, genesis, genesis_of,
-    is_origin, pointer, typed_at,
+    Revision, Salvaged, Text, TextUnit, Unsound, Value, View, check_pointer, genesis, is_origin,
+    pointer, typed_at,
 };

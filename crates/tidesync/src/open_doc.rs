@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use tidesync_doc::{
-    Batch, DocRef, Document, Effort, TextUnit, Unsound, automerge::Automerge, genesis_of,
+    Batch, DocRef, Document, Effort, TextUnit, Unsound, automerge::Automerge, genesis,
 };
 use tidesync_queue::Life;
 use tidesync_sync::Opened;
@@ -258,7 +258,7 @@ impl OpenDoc {
     /// Makes the document exist if it does not. Its first edit is saved after this or with it.
     pub(crate) fn create(&self, state: &mut State, gate: &Arc<Gate>) -> Result<()> {
         if !state.exists() {
-            let batch = genesis_of(&self.name(state), state.life.generation());
+            let batch = genesis(&self.name(state), state.life.generation());
             let applied = state.document.apply(&[&batch], Effort::Full);
             applied.map_err(|error| Error::damaged(&self.doc, error))?;
             self.save(state, batch, true, None, gate)?;

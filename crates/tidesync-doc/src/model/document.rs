@@ -1,19 +1,20 @@
 use std::{sync::Mutex, time::Duration};
 
-use automerge::{ActorId, Automerge, Change, ChangeHash, ObjId, PatchLog, ReadDoc};
+use automerge::{ActorId, Automerge, Change, ChangeHash, ReadDoc};
 
 use super::{
     Direction, DocError, Editor, History, Patch, Removal, TextUnit, Unsound, View,
     conflict::Removals,
     draft::Draft,
     editor::LastText,
-    error::guarded,
+    error::{guarded, lost},
+    history::{apply_all, check_targets, parse},
     journal::Journal,
     replay::{self, Replay},
     source::Source,
     undo::Steps,
 };
-use crate::{Batch, Header, format::Targets};
+use crate::{Batch, format::Targets};
 
 /// Replaying an operation costs about what `apply_changes` spends on this many of a document's.
 const REPLAY_COST: u64 = 200;
@@ -51,39 +52,6 @@ pub struct Document {
     removals: Mutex<Removals>,
     /// `None` until undo is asked for.
     steps: Option<Steps>,
-}
-
-pub(super) fn lost() -> Unsound {
-    Unsound::new("the document must be loaded again")
-}
-
-pub(super) fn parse(header: Header<'_>) -> Result<Change, Unsound> {
-    Change::try_from(header.chunk).map_err(Unsound::new)
-}
-
-/// Applies changes in one call, which costs the size of the document. It may panic.
-pub(super) fn apply_all(
-    doc: &mut Automerge,
-    changes: impl IntoIterator<Item = Change>,
-    log: &mut PatchLog,
-) -> Result<(), Unsound> {
-    (doc.apply_changes_batch_log_patches(changes, log)).map_err(Unsound::new)?;
-    match doc.get_missing_deps(&[]).is_empty() {
-        true => Ok(()),
-        false => Err(Unsound::new("a change depends on one that is missing")),
-    }
-}
-
-/// Fails if an operation took a map for a sequence, or a sequence for a map.
-pub(super) fn check_targets(doc: &Automerge, targets: Targets<'_>) -> Result<(), Unsound> {
-    for target in targets.0 {
-        let id = |(counter, actor)| ObjId::Id(counter, ActorId::from(actor), 0);
-        let kind = doc.object_type(target.object.map_or(ObjId::Root, id));
-        if kind.is_ok_and(|kind| kind.is_sequence() != target.is_sequence) {
-            return Err(Unsound::new("an operation does not fit its object"));
-        }
-    }
-    Ok(())
 }
 
 impl Default for Document {

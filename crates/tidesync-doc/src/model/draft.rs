@@ -10,7 +10,11 @@ use automerge::{
 };
 
 use super::{
-    DocError, Unsound, Value, document::lost, error::guarded, journal::Journal, ops::Ops, pen::Pen,
+    DocError, Unsound, Value,
+    error::{guarded, lost},
+    journal::Journal,
+    ops::Ops,
+    pen::Pen,
     seed::Bed,
 };
 use crate::{Batch, FormatError};
@@ -129,6 +133,7 @@ impl Draft {
         &mut self,
         write: impl FnOnce(&Automerge, &mut Ops) -> Result<(), DocError>,
     ) -> Result<(), DocError> {
+        // This commits what is under way, which may be the previous change.
         self.between(|_| Ok(()))?;
         let (previous, time) = (self.last_own, self.time);
         self.apply_with(|doc| {

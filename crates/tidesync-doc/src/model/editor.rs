@@ -46,7 +46,7 @@ impl Editor {
         self.source()?.length(path::parse(path)?)
     }
 
-    /// Sets a map's key or replaces a list's item. The index `-` appends.
+    /// Sets a map's key or replaces a list's item. The index `-` appends, as [`push`](Self::push) does.
     pub fn put(&mut self, path: &str, value: impl Into<Value>) -> Result<(), DocError> {
         let (appends, path) = (path.ends_with("/-"), self.path_to_write(path)?);
         self.write(path, value.into(), appends)
@@ -120,6 +120,22 @@ impl Editor {
         Ok(Source { policies, ..source })
     }
 
+    /// Before a write at or inside a value that a merge function gives, stores that value, since
+    /// it is what the writer has seen.
+    pub(super) fn path_to_write<'p>(&mut self, path: &'p str) -> Result<&'p Pointer, DocError> {
+        let path = path::parse(path)?;
+        if let Some((above, merged)) = self.source()?.merged_on(path)? {
+            self.write(&above, merged, false)?;
+        }
+        Ok(path)
+    }
+
+    /// The id of the map, list or text at `path`.
+    pub(super) fn object_at(&self, path: &Pointer) -> Result<Option<ObjId>, DocError> {
+        let found = self.source()?.find(path)?;
+        Ok(found.and_then(|(value, id)| value.is_object().then_some(id)))
+    }
+
     /// Makes any write but a splice.
     pub(super) fn with_pen(
         &mut self,
@@ -175,12 +191,19 @@ impl Editor {
 
     fn place(&mut self, path: &Pointer, inserting: bool) -> Result<Place, DocError> {
         let (above, token) = path.split_back().ok_or_else(|| path::missing(path))?;
-        let (kind, parent) = self.find_or_create(above, Value::Map(Default::default()))?;
+        let missing_parent = match token.to_index() {
+            Ok(Index::Next) if inserting => Value::List(Vec::new()),
+            _ => Value::Map(Default::default()),
+        };
+        let (kind, parent) = self.find_or_create(above, missing_parent)?;
         let doc = self.draft.reading()?;
         let prop = match (&kind, token.to_index()) {
             (automerge::Value::Object(ObjType::Map), _) => token.decoded().into_owned().into(),
             (automerge::Value::Object(ObjType::List), Ok(Index::Next)) if inserting => {
                 path::list_length(doc, &parent).into()
+            }
+            (automerge::Value::Object(ObjType::List), Ok(Index::Next)) => {
+                return Err(path::missing(path));
             }
             (automerge::Value::Object(ObjType::List), Ok(Index::Num(index))) => {
                 let must_exist = index.checked_sub(usize::from(inserting));

@@ -113,6 +113,10 @@ impl Unsound {
     }
 }
 
+pub(super) fn lost() -> Unsound {
+    Unsound::new("the document must be loaded again")
+}
+
 impl From<FormatError> for Unsound {
     fn from(error: FormatError) -> Self {
         Self::new(error)

@@ -1,11 +1,9 @@
-use automerge::{Automerge, ChangeHash, LoadOptions, PatchLog, ReadDoc};
+use std::collections::BTreeMap;
 
-use super::{
-    TextUnit, Unsound,
-    document::{apply_all, check_targets, parse},
-    error::guarded,
-};
-use crate::{Batch, Clock, Graph, format::Targets};
+use automerge::{ActorId, Automerge, Change, ChangeHash, LoadOptions, ObjId, PatchLog, ReadDoc};
+
+use super::{TextUnit, Unsound, error::guarded};
+use crate::{Batch, Clock, Graph, Header, format::Targets};
 
 const STEP_OPS_MIN: u64 = 4096;
 
@@ -77,11 +75,7 @@ impl History {
     /// The snapshot's changes that `have` does not cover, in batches of about `bytes_max`.
     pub fn snapshot_beyond(&self, have: &Clock, bytes_max: usize) -> Result<Vec<Batch>, Unsound> {
         let doc = self.load_snapshot()?;
-        let changes = guarded(|| {
-            let all = doc.get_changes_meta(&[]);
-            let held = all.iter().filter(|c| have.get(c.actor.to_bytes()) == c.seq);
-            Ok(doc.get_changes(&held.map(|c| c.hash).collect::<Vec<ChangeHash>>()))
-        })?;
+        let changes = guarded(|| Ok(doc.get_changes(&version_at(&doc, have))))?;
         let chunks = changes.iter().map(automerge::Change::raw_bytes);
         Ok(Batch::cut(chunks, bytes_max)?)
     }
@@ -93,9 +87,20 @@ impl History {
     pub(super) fn load_snapshot_in(&self, unit: TextUnit) -> Result<Automerge, Unsound> {
         match &self.snapshot {
             Some(saved) => guarded(|| load(saved, unit)),
-            None => Ok(Automerge::new_with_encoding(unit.encoding())),
+            None => Ok(empty(unit)),
         }
     }
+}
+
+/// The version that holds those of a document's changes that a clock covers.
+pub(super) fn version_at(doc: &Automerge, clock: &Clock) -> Vec<ChangeHash> {
+    let mut last = BTreeMap::new();
+    for change in doc.get_changes_meta(&[]) {
+        if change.seq <= clock.get(change.actor.to_bytes()) {
+            last.insert(change.actor, change.hash);
+        }
+    }
+    last.into_values().collect()
 }
 
 pub(super) fn graph_of(doc: &Automerge) -> Graph {
@@ -107,8 +112,8 @@ pub(super) fn graph_of(doc: &Automerge) -> Graph {
     graph
 }
 
-pub(super) fn empty() -> Automerge {
-    Automerge::new_with_encoding(TextUnit::default().encoding())
+pub(super) fn empty(unit: TextUnit) -> Automerge {
+    Automerge::new_with_encoding(unit.encoding())
 }
 
 fn load(saved: &[u8], unit: TextUnit) -> Result<Automerge, Unsound> {
@@ -119,4 +124,33 @@ fn load(saved: &[u8], unit: TextUnit) -> Result<Automerge, Unsound> {
     }
     check_targets(&doc, Targets::of_snapshot(saved)?)?;
     Ok(doc)
+}
+
+pub(super) fn parse(header: Header<'_>) -> Result<Change, Unsound> {
+    Change::try_from(header.chunk).map_err(Unsound::new)
+}
+
+/// Applies changes in one call, which costs the size of the document. It may panic.
+pub(super) fn apply_all(
+    doc: &mut Automerge,
+    changes: impl IntoIterator<Item = Change>,
+    log: &mut PatchLog,
+) -> Result<(), Unsound> {
+    (doc.apply_changes_batch_log_patches(changes, log)).map_err(Unsound::new)?;
+    match doc.get_missing_deps(&[]).is_empty() {
+        true => Ok(()),
+        false => Err(Unsound::new("a change depends on one that is missing")),
+    }
+}
+
+/// Fails if an operation took a map for a sequence, or a sequence for a map.
+pub(super) fn check_targets(doc: &Automerge, targets: Targets<'_>) -> Result<(), Unsound> {
+    for target in targets.0 {
+        let id = |(counter, actor)| ObjId::Id(counter, ActorId::from(actor), 0);
+        let kind = doc.object_type(target.object.map_or(ObjId::Root, id));
+        if kind.is_ok_and(|kind| kind.is_sequence() != target.is_sequence) {
+            return Err(Unsound::new("an operation does not fit its object"));
+        }
+    }
+    Ok(())
 }

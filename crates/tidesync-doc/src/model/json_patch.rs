@@ -58,21 +58,21 @@ impl Editor {
             Operation::Add { path, value } => self.add(&path, value.into()),
             Operation::Remove { path } => self.delete(&path),
             Operation::Replace { path, value } => {
-                self.require(path::parse(&path)?)?;
+                self.require(&path)?;
                 self.put(&path, value)
             }
-            Operation::Move { from, path } if from == path => self.require(path::parse(&from)?),
+            Operation::Move { from, path } if from == path => self.require(&from),
             Operation::Move { from, path } => {
                 if path::parse(&path)?.starts_with(path::parse(&from)?) {
                     let cause = format!("{from:?} cannot be moved into itself");
                     return Err(DocError::Aborted(cause));
                 }
-                let value = self.required(&from)?;
+                let value = self.value_at(&from)?;
                 self.delete(&from)?;
                 self.add(&path, value)
             }
-            Operation::Copy { from, path } => self.add(&path, self.required(&from)?),
-            Operation::Test { path, value } => match same(&self.required(&path)?.to_json(), &value)
+            Operation::Copy { from, path } => self.add(&path, self.value_at(&from)?),
+            Operation::Test { path, value } => match same(&self.value_at(&path)?.to_json(), &value)
             {
                 true => Ok(()),
                 false => Err(DocError::TestFailed(path)),
@@ -90,16 +90,17 @@ impl Editor {
     /// Unlike `insert`, the standard's `add` creates no parents.
     fn add(&mut self, path: &str, value: Value) -> Result<(), DocError> {
         if let Some(parent) = path::parse(path)?.parent() {
-            self.require(parent)?;
+            self.require(parent.as_str())?;
         }
         self.insert(path, value)
     }
 
-    fn require(&self, path: &jsonptr::Pointer) -> Result<(), DocError> {
+    fn require(&mut self, path: &str) -> Result<(), DocError> {
+        let path = self.path_to_write(path)?;
         self.source()?.require(path).map(drop)
     }
 
-    fn required(&self, path: &str) -> Result<Value, DocError> {
+    fn value_at(&self, path: &str) -> Result<Value, DocError> {
         self.get(path)?
             .ok_or_else(|| DocError::Missing(path.to_owned()))
     }

@@ -11,7 +11,10 @@ use automerge::{
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    History, Unsound, document::parse, error::guarded, history::empty, seed::derived_actor,
+    History, TextUnit, Unsound,
+    error::guarded,
+    history::{empty, parse},
+    seed::derived_actor,
 };
 use crate::{Actor, Batch, Hash, Header};
 
@@ -119,7 +122,7 @@ fn is_sound(chunks: &[&[u8]]) -> bool {
     let prove = || {
         let parse = |chunk: &&[u8]| Change::try_from(*chunk).map_err(Unsound::new);
         let changes = chunks.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-        let mut doc = empty();
+        let mut doc = empty(TextUnit::default());
         doc.apply_changes(changes).map_err(Unsound::new)?;
         History::save_proved(doc)
     };

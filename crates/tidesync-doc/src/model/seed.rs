@@ -17,13 +17,9 @@ use crate::{Batch, DocRef};
 /// any device. So a value that someone wrote wins against a seed that arrives later.
 const SEED_PREFIX: [u8; 4] = [0, 0, 0, 0xd5];
 
-/// The empty change that creates a document. Its message carries the document's name.
-pub fn genesis(doc: &DocRef) -> Batch {
-    genesis_of(doc, 0)
-}
-
-/// The change that creates a document again after so many deletions.
-pub fn genesis_of(doc: &DocRef, generation: u32) -> Batch {
+/// The empty change that creates a document, after so many deletions. Its message carries the
+/// document's name.
+pub fn genesis(doc: &DocRef, generation: u32) -> Batch {
     // A device that knows only the id makes another change, which needs another actor.
     let name = doc.name().unwrap_or_default().as_bytes();
     let actor = derived_actor(&[b"genesis", &doc.id().0, &generation.to_be_bytes(), name]);

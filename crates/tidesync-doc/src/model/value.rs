@@ -27,11 +27,11 @@ pub enum Value {
     /// A string in which concurrent edits merge.
     Text(#[serde(serialize_with = "typed::text_marker")] String),
     /// Binary data.
-    Bytes(Vec<u8>),
+    Bytes(#[serde(serialize_with = "typed::bytes_marker")] Vec<u8>),
     /// A number whose concurrent increments add up.
     Counter(#[serde(serialize_with = "typed::counter_marker")] i64),
     /// Milliseconds since the Unix epoch.
-    Timestamp(i64),
+    Timestamp(#[serde(serialize_with = "typed::timestamp_marker")] i64),
     /// A list.
     List(Vec<Value>),
     /// A map with string keys.

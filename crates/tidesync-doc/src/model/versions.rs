@@ -8,8 +8,8 @@ use std::{
 use automerge::{ActorId, Automerge, ChangeHash, ObjId, ReadDoc};
 
 use super::{
-    Action, DocError, Document, Editor, Expand, Mark, Patch, Value, View, patch, path,
-    source::Source,
+    Action, DocError, Document, Editor, Expand, Mark, Patch, Value, View, history::version_at,
+    patch, path, source::Source,
 };
 use crate::Clock;
 
@@ -84,10 +84,7 @@ impl Document {
         let Ok(doc) = self.view().map(|view| view.automerge()) else {
             return Vec::new();
         };
-        let changes = doc.get_changes_meta(&[]).into_iter();
-        let last = changes.filter(|change| before.get(change.actor.to_bytes()) == change.seq);
-        let from: Vec<_> = last.map(|change| change.hash).collect();
-        patch::convert(doc, doc.diff(&from, &doc.get_heads())).collect()
+        patch::convert(doc, doc.diff(&version_at(doc, before), &doc.get_heads())).collect()
     }
 }
 

@@ -96,6 +96,15 @@ fn merged_containers_are_read_and_updated_as_merged() {
     };
     let union = policy("", Policy::merge(concatenate));
     assert_eq!(union.view(a.view()).get("/map/tags/1"), Ok(Some(2.into())));
+    let replace = json!([{"op": "replace", "path": "/map/tags/1", "value": 7}]);
+    let mut patched = Device::load(3, a.log.clone());
+    let edit = patched.edit(|d| {
+        union.govern(d);
+        d.apply(replace.to_string().parse().unwrap())
+    });
+    edit.unwrap();
+    assert_eq!(patched.json()["map"]["tags"], json!([1, 7]));
+
     let edit = a.edit(|d| {
         union.govern(d);
         d.update("/map/tags", |tags: &mut Vec<i64>| tags.rotate_left(1))?;

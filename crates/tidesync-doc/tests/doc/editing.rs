@@ -245,3 +245,15 @@ fn patches_say_what_changed() {
         assert_eq!(actions, [created, Action::InsertText { index, text }]);
     }
 }
+
+#[test]
+fn appending_to_a_missing_list_makes_the_list() {
+    let mut a = Device::new(1);
+    for item in [1, 2] {
+        a.edit(|d| d.put("/put/-", item).and(d.set("/in/set/-", &item)))
+            .unwrap();
+    }
+    assert_eq!(a.json(), json!({"put": [1, 2], "in": {"set": [1, 2]}}));
+    let missing = DocError::Missing("/put/-".into());
+    assert_eq!(a.edit(|d| d.increment("/put/-", 1)), Err(missing));
+}

@@ -1,5 +1,5 @@
 use serde_json::json;
-use tidesync_doc::{Batch, History, Rebuilt, Removal};
+use tidesync_doc::{Batch, Clock, History, Rebuilt, Removal};
 use tidesync_testkit::invalid::{self, Flaw};
 
 use crate::Device;
@@ -89,4 +89,14 @@ fn discarding_reaches_into_a_snapshot() {
     let rebuilt = history.rebuild(&removal, 1 << 20).unwrap().unwrap();
     assert_eq!(rebuilt.removed[0].len(), 2);
     assert_eq!(Device::load(2, rebuilt.kept).json(), before);
+}
+
+#[test]
+fn a_snapshot_has_nothing_for_one_who_is_ahead_of_it() {
+    let mut a = honest_start();
+    let snapshot = History::of_snapshot(a.history().compact().unwrap());
+    a.edit(|d| d.put("/later", true)).unwrap();
+    let mut have = Clock::default();
+    a.log.iter().for_each(|batch| have.merge(&batch.clock()));
+    assert_eq!(snapshot.snapshot_beyond(&have, usize::MAX), Ok(Vec::new()));
 }

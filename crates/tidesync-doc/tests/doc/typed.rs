@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use proptest::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,7 @@ fn items(titles: &[&str]) -> Vec<Item> {
 }
 
 impl Device {
-    fn update<T: Serialize + serde::de::DeserializeOwned>(
+    pub(crate) fn update<T: Serialize + serde::de::DeserializeOwned>(
         &mut self,
         path: &str,
         change: impl FnOnce(&mut T),
@@ -109,6 +109,71 @@ fn an_edit_to_an_item_that_was_itself_moved_is_a_conflict_at_its_new_place() {
     a.edit(|d| d.resolve(conflict, Some(theirs))).unwrap();
     assert_eq!(a.json()["items"][4], json!({"title": "milk", "done": true}));
     assert_eq!(a.conflicts(), []);
+}
+
+#[test]
+fn set_knows_items_of_any_shape_by_their_content() {
+    #[derive(Serialize)]
+    enum Shape {
+        Dot { x: bool },
+        Line(u8, u8),
+    }
+    fn both_append<T: Serialize>(first: impl Fn() -> Vec<T>, [of_a, of_b]: [T; 2]) {
+        let (mut a, mut b) = pair(|d| d.set("/list", &first()));
+        for (device, item) in [(&mut a, of_a), (&mut b, of_b)] {
+            let list = Vec::from_iter(first().into_iter().chain([item]));
+            device.edit(|d| d.set("/list", &list)).unwrap();
+        }
+        meet(&mut a, &mut b);
+        assert_eq!(a.view().length("/list"), Ok(first().len() + 2));
+    }
+    both_append(|| vec![(1, 2.5f32), (3, 0.1)], [(5, 6.0), (7, 8.0)]);
+    let shapes = || vec![Shape::Dot { x: true }, Shape::Line(1, 2)];
+    both_append(shapes, [Shape::Line(3, 4), Shape::Dot { x: false }]);
+}
+
+#[test]
+fn adding_to_a_set_moves_nothing_and_so_undoes_no_removal() {
+    let tags = || (0..100).map(|n| format!("tag {n}"));
+    let (mut a, mut b) = pair(|d| d.set("/tags", &Vec::from_iter(tags())));
+    let add = |set: &mut HashSet<String>| assert!(set.insert("new".into()));
+    assert_eq!(a.update("/tags", add), 1);
+    let keep_one = |set: &mut BTreeSet<String>| set.retain(|tag| tag == "tag 7");
+    assert_eq!(b.update("/tags", keep_one), 99);
+    meet(&mut a, &mut b);
+    assert_eq!(a.json()["tags"], json!(["tag 7", "new"]));
+}
+
+#[test]
+fn a_number_is_written_however_little_it_changes() {
+    let mut a = Device::new(1);
+    for (old, new) in [
+        (0.9999999999999999, 1.0),
+        (1700000001.0, 1.7e9),
+        (1e-50, 0.0),
+    ] {
+        a.edit(|d| d.put("/x", old)).unwrap();
+        assert_eq!(a.update("/x", |_: &mut f32| {}), 0);
+        assert_eq!(a.update("/x", |x: &mut f64| *x = new), 1);
+        assert_eq!(a.view().get_as("/x"), Ok(new));
+    }
+    let beyond_floats = (1i64 << 53) + 1;
+    a.edit(|d| d.put("/x", beyond_floats as f64)).unwrap();
+    a.edit(|d| d.set("/x", &beyond_floats)).unwrap();
+    assert_eq!(a.view().get_as("/x"), Ok(beyond_floats));
+}
+
+#[test]
+fn set_stores_every_kind_of_value_as_that_kind() {
+    let kinds = Value::List(vec![
+        Value::Bytes(vec![1, 2]),
+        Value::Timestamp(3),
+        Value::Counter(4),
+        Value::Text("five".into()),
+    ]);
+    let (a, _) = pair(|d| d.set("/kinds", &kinds));
+    assert_eq!(a.json()["kinds"], json!([[1, 2], 3, 4, "five"]));
+    assert_eq!(a.view().get("/kinds"), Ok(Some(kinds)));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::json;
 use tidesync_doc::{
     Direction::{self, Redo, Undo},
-    Expand, Mark,
+    DocError, Editor, Expand, Mark,
 };
 
 use crate::{Device, meet, pair, scripts};
@@ -43,6 +43,34 @@ fn typing_is_one_step_until_a_pause_or_another_kind_of_edit() {
     assert!(a.go(Redo) && a.doc.can_go(Redo));
     a.type_at(9000, 0, 0, "!");
     assert!(!a.doc.can_go(Redo), "a new edit ends what could be redone");
+}
+
+#[test]
+fn undoing_a_move_never_doubles_the_item() {
+    type Edit = fn(&mut Editor) -> Result<(), DocError>;
+    let cases: [(Edit, _); 3] = [
+        (
+            |d| d.put("/other", 1),
+            json!([{"id": 1}, {"id": 2}, {"id": 3}]),
+        ),
+        (
+            |d| d.put("/list/0/n", 1),
+            json!([{"id": 3, "n": 1}, {"id": 1}, {"id": 2}]),
+        ),
+        (|d| d.delete("/list/0"), json!([{"id": 1}, {"id": 2}])),
+    ];
+    for (meanwhile, expected) in cases {
+        let (mut a, mut b) = pair(|d| d.put("/list", json!([{"id": 1}, {"id": 2}, {"id": 3}])));
+        a.doc.begin_step();
+        a.update("/list", |list: &mut Vec<serde_json::Value>| {
+            list.rotate_right(1)
+        });
+        meet(&mut a, &mut b);
+        b.edit(meanwhile).unwrap();
+        meet(&mut a, &mut b);
+        a.go(Undo);
+        assert_eq!(a.json()["list"], expected);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use tidesync_doc::{Batch, Clock, DocRef, Header, Removal, Snapshot, genesis_of};
+use tidesync_doc::{Batch, Clock, DocRef, Header, Removal, Snapshot, genesis};
 use tidesync_queue::{DocKey, Origin, Record, Result, SnapshotRow, StoreError};
 use uuid::Uuid;
 
@@ -250,7 +250,7 @@ impl Ledger {
                 "the document has {work} operations and changes, and the receiver's limit is {limit}"
             )));
         }
-        let created = genesis_of(doc, entry.life.generation());
+        let created = genesis(doc, entry.life.generation());
         let is_blank = created.clock().covers(&have) && snapshot.clock.covers(&have);
         let has_bans = self.index(doc)?.is_some_and(|i| !i.banned.is_empty());
         if source.is_remote && is_blank && !has_bans {

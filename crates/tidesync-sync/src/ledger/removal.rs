@@ -3,7 +3,7 @@
 //! Either leaves its row in the catalogue and one *blank* record, which holds no changes. Every
 //! entry carries its document's [`Life`], so a deleted document's blank record is its tombstone.
 
-use tidesync_doc::{Batch, DocRef, Hash, genesis_of};
+use tidesync_doc::{Batch, DocRef, Hash, genesis};
 use tidesync_queue::{
     DocKey, LaneState, Letter, Life, Origin, Pos, Record, RemoteKey, Result, SpaceKey, StoreError,
     Want,
@@ -46,7 +46,7 @@ impl Ledger {
             return Ok(true);
         };
         let unnamed = DocRef::new(doc.space().clone(), doc.id());
-        let created = [self.doc_ref(key)?, unnamed].map(|doc| genesis_of(&doc, life.generation()));
+        let created = [self.doc_ref(key)?, unnamed].map(|doc| genesis(&doc, life.generation()));
         let is_created = |hash| {
             created
                 .iter()
@@ -205,7 +205,7 @@ impl Ledger {
     pub(crate) fn recreate(&mut self, doc: &DocRef) -> Result<bool> {
         let (life, _) = self.life(doc)?;
         if life.is_deleted() {
-            self.append_batch(doc, &genesis_of(doc, life.generation()), Origin::LOCAL, 0)?;
+            self.append_batch(doc, &genesis(doc, life.generation()), Origin::LOCAL, 0)?;
         }
         Ok(life.is_deleted())
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use lru::LruCache;
-use tidesync_doc::{Batch, Budget, DocRef, Document, Effort, genesis_of};
+use tidesync_doc::{Batch, Budget, DocRef, Document, Effort, genesis};
 use tidesync_queue::{Origin, Pos, Result, StoreError};
 
 use super::{Failure, handler::Edit};
@@ -80,7 +80,7 @@ impl Ledger {
             .view()
             .is_ok_and(|view| view.automerge().is_empty())
         {
-            batch = genesis_of(doc, life.generation());
+            batch = genesis(doc, life.generation());
             (document.apply(&[&batch], Effort::Full)).map_err(|_| StoreError::Damaged)?;
         }
         document.set_time(self.now);

@@ -1,7 +1,7 @@
 //! Writes a document anew without some of its changes: invalid ones, or ones the app discards.
 //! The new records go to the end of the log, so every peer is offered the whole of it again.
 
-use tidesync_doc::{Batch, DocRef, Rebuilt, Removal, Space, genesis_of};
+use tidesync_doc::{Batch, DocRef, Rebuilt, Removal, Space, genesis};
 use tidesync_queue::{
     DocKey, Lane, LaneState, Letter, Origin, Pos, RemoteKey, Result, SpaceKey, StoreError,
 };
@@ -48,7 +48,7 @@ impl Ledger {
         self.store.clear_document(space, key)?;
         self.indexes.forget(doc);
         self.existing_index(doc)?.edits_through = settled;
-        let blank = genesis_of(doc, life.generation());
+        let blank = genesis(doc, life.generation());
         let (last, earlier) = kept.split_last().unwrap_or((&blank, &[]));
         for batch in earlier {
             self.append_batch(doc, batch, Origin::MIXED, 0)?;

@@ -7,7 +7,7 @@ use std::{
 
 use fastrand::Rng;
 use rusqlite::{Connection, MAIN_DB, backup::Backup};
-use tidesync_doc::{Batch, DocRef, Document, Effort, genesis_of};
+use tidesync_doc::{Batch, DocRef, Document, Effort, genesis};
 use tidesync_queue::{DocKey, Life, RetryPolicy, Store};
 use tidesync_sync::{Job, Node, Settings, Ticket, operations::Call};
 use uuid::Uuid;
@@ -170,7 +170,7 @@ impl Device {
             return;
         };
         if document.view().unwrap().automerge().is_empty() {
-            let created = genesis_of(doc, self.lives[&generation].generation());
+            let created = genesis(doc, self.lives[&generation].generation());
             document.apply(&[&created], Effort::Full).unwrap();
             let _ = self.node.save(doc, generation, &created);
         }

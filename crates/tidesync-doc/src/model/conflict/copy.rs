@@ -84,7 +84,7 @@ impl ConflictedCopy {
 }
 
 fn name(original: &DocRef, change: ChangeHash) -> Option<DocRef> {
-    let id = original.id().to_string().replace(':', " ");
+    let id = format!("automerge {}", original.id().bare());
     let name = original.name().unwrap_or(&id);
     let kept = (0..=NAME_BYTES_KEPT)
         .rev()

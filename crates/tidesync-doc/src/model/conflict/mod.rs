@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 
 use automerge::{Automerge, ObjId, ObjType, Prop, ReadDoc, legacy::OpType};
 pub use copy::ConflictedCopy;
-use jsonptr::Pointer;
 pub use policy::{Policies, Policy};
 pub(super) use removals::Removals;
 use serde::Serialize;
@@ -211,16 +210,6 @@ impl Editor {
         }
         let keys: Vec<_> = doc.keys(id).collect();
         (keys.into_iter()).try_for_each(|key| self.with_pen(|pen| pen.delete(id, key.into())))
-    }
-
-    /// Before a write at or inside a value that a merge function gives, stores that value, since
-    /// it is what the writer has seen.
-    pub(super) fn path_to_write<'p>(&mut self, path: &'p str) -> Result<&'p Pointer, DocError> {
-        let path = path::parse(path)?;
-        if let Some((above, merged)) = self.source()?.merged_on(path)? {
-            self.write(&above, merged, false)?;
-        }
-        Ok(path)
     }
 }
 

@@ -4,20 +4,15 @@
 //! others wrote: shared ones, which a device may have created without ever seeing the remover's,
 //! and list items that were moved, which is a removal and a copy.
 
-use std::{fmt::Write, sync::PoisonError};
+use std::sync::PoisonError;
 
 use automerge::{
     ActorId, Automerge, ChangeHash, ChangeMetadata, ObjId, ObjType, Prop, ReadDoc,
-    legacy::{Key, OpId, OpType},
+    legacy::{Key, OpType},
 };
 use foldhash::HashMap;
-use jsonptr::Pointer;
 
-use crate::model::{DocError, Editor, Value, View, ops, seed, source::Source};
-
-/// A change that moves items says so in its message: this word, then for each item its id, `>`
-/// and the counter of its copy.
-const MOVED: &str = "moved";
+use crate::model::{DocError, Value, View, moves::moves_in, ops, seed, source::Source};
 
 /// What the history says of removals. It is read on first use, and then only where it has grown.
 #[derive(Debug, Default)]
@@ -75,9 +70,10 @@ impl Removals {
             } else {
                 by_actor.entry(&change.actor).or_default().push(change);
             }
-            for (original, copy) in moves_in(change) {
-                let change = change.hash;
-                (self.moves.entry(original).or_default()).push(Move { change, copy });
+            for (original, copy) in moves_in(change.message.as_deref(), &change.actor) {
+                let (change, copy) = (change.hash, ops::public_id(&copy));
+                let moves = self.moves.entry(ops::public_id(&original)).or_default();
+                moves.push(Move { change, copy });
             }
         }
         for shared in &mut self.shared {
@@ -99,34 +95,40 @@ impl Removals {
     }
 
     fn overlooked(&self, source: Source<'_, Automerge>) -> Result<Vec<Overlooked>, DocError> {
-        let mut overlooked = Vec::new();
-        let mut examine = |container: (ObjType, ObjId), removers: &[_], parent, prop| {
-            let found = (automerge::Value::Object(container.0), container.1.clone());
+        let unseen = |(kind, id): &(ObjType, ObjId), removers: &[_]| {
+            let found = (automerge::Value::Object(*kind), id.clone());
             let content = source.read(&found, 0)?;
             let seen = source.at(removers).read(&found, 0)?;
-            if !content.is_empty() && !content.looks_like(&seen) {
+            Ok::<_, DocError>(Some(content).filter(|it| !it.is_empty() && !it.looks_like(&seen)))
+        };
+        let mut overlooked = Vec::new();
+        for shared in self.shared.iter().filter(|it| !it.removers.is_empty()) {
+            if source.locate(&shared.parent)?.1
+                && let Some(content) = unseen(&shared.container, &shared.removers)?
+            {
                 overlooked.push(Overlooked {
-                    parent,
-                    prop,
-                    container,
+                    parent: shared.parent.clone(),
+                    prop: Prop::from(&shared.key),
+                    container: shared.container.clone(),
                     content,
                 });
             }
-            Ok::<_, DocError>(())
-        };
-        for shared in self.shared.iter().filter(|it| !it.removers.is_empty()) {
-            if source.locate(&shared.parent)?.1 {
-                let (parent, key) = (shared.parent.clone(), Prop::from(&shared.key));
-                examine(shared.container.clone(), &shared.removers, parent, key)?;
-            }
         }
         for (original, moves) in &self.moves {
-            if let Ok(kind) = source.doc.object_type(original)
+            let movers: Vec<_> = moves.iter().map(|it| it.change).collect();
+            // The place comes last, since finding it walks every later move of the item.
+            if let Ok(container) =
+                (source.doc.object_type(original)).map(|it| (it, original.clone()))
                 && source.locate(original).is_ok_and(|(_, is_there)| !is_there)
+                && let Some(content) = unseen(&container, &movers)?
                 && let Some(place) = self.place_of_copy(source, original)
             {
-                let movers: Vec<_> = moves.iter().map(|it| it.change).collect();
-                examine((kind, original.clone()), &movers, place.obj, place.prop)?;
+                overlooked.push(Overlooked {
+                    parent: place.obj,
+                    prop: place.prop,
+                    container,
+                    content,
+                });
             }
         }
         overlooked.sort_by(|a, b| a.container.1.cmp(&b.container.1));
@@ -170,40 +172,5 @@ impl Shared {
     fn is_there(&self, source: Source<'_, Automerge>) -> bool {
         let rivals = source.rivals(&self.parent, Prop::from(&self.key));
         rivals.is_ok_and(|rivals| rivals.iter().any(|(_, id)| *id == self.container.1))
-    }
-}
-
-/// The originals and copies that a change's message names.
-fn moves_in<'a>(change: &'a ChangeMetadata<'_>) -> impl Iterator<Item = (ObjId, ObjId)> + 'a {
-    let list = (change.message.as_deref()).and_then(|message| message.strip_prefix(MOVED));
-    // Automerge panics on a counter beyond 32 bits.
-    let counter = |text: &str| text.parse::<u32>().ok().map(u64::from);
-    list.unwrap_or_default().split(' ').filter_map(move |one| {
-        let (original, copy) = one.split_once('>')?;
-        let (number, actor) = original.split_once('@')?;
-        let original = OpId(counter(number)?, actor.try_into().ok()?);
-        let copy = OpId(counter(copy)?, change.actor.clone().into_owned());
-        Some((ops::public_id(&original), ops::public_id(&copy)))
-    })
-}
-
-impl Editor {
-    /// The id of the map, list or text at `path`.
-    pub(in crate::model) fn object_at(&self, path: &Pointer) -> Result<Option<ObjId>, DocError> {
-        let found = self.source()?.find(path)?;
-        Ok(found.and_then(|(value, id)| value.is_object().then_some(id)))
-    }
-
-    /// Records that the item which this edit has just put at `path` is a copy of `original`.
-    pub(in crate::model) fn note_move(
-        &mut self,
-        original: &ObjId,
-        path: &Pointer,
-    ) -> Result<(), DocError> {
-        if let Some(ObjId::Id(copy, ..)) = self.object_at(path)? {
-            let message = self.draft.message.get_or_insert_with(|| MOVED.into());
-            let _ = write!(message, " {original}>{copy}");
-        }
-        Ok(())
     }
 }

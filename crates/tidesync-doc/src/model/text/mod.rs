@@ -14,7 +14,7 @@ use similar::{Algorithm, DiffTag};
 use super::{DocError, Editor, Value, ops, path, seed, source::Source};
 
 /// The smallest difference of two long texts can take minutes to find. After this long, a coarser
-/// one will do.
+/// one will do. It is this crate's only use of a clock, and never changes the resulting text.
 const DIFF_TIME_MAX: Duration = Duration::from_millis(50);
 
 /// What positions and lengths in text count. It is not stored, so replicas may differ in it.

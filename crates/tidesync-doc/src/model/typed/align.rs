@@ -13,7 +13,7 @@ use super::node::Node;
 const COMPARISONS_MAX: usize = 10_000;
 
 /// Where an item of the new list comes from: an index of the old one, or nowhere.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fate {
     Stays(usize),
     Moves(usize),
@@ -28,12 +28,7 @@ impl Fate {
 
 /// The fate of each new item. As few move as can be.
 pub(super) fn fates(old: &[Node], new: &[Node]) -> Vec<Fate> {
-    let mut pairing = Pairing {
-        old,
-        new,
-        origins: vec![None; new.len()],
-        is_taken: vec![false; old.len()],
-    };
+    let mut pairing = Pairing::new(old, new);
     pairing.pair_ends();
     pairing.pair_by_identity();
     pairing.pair_by_unique_field();
@@ -53,6 +48,21 @@ pub(super) fn fates(old: &[Node], new: &[Node]) -> Vec<Fate> {
         (next_old, next_new) = (from + 1, to + 1);
     }
     fates
+}
+
+/// Whether a type read the stored items as a set does: in its own order, or without duplicates.
+pub(super) fn is_set_of(stored: &[Node], read: &[Node]) -> bool {
+    let has_moved = |fate: &Fate| matches!(fate, Fate::Moves(_));
+    read.len() < stored.len() || fates(stored, read).iter().any(has_moved)
+}
+
+/// A set's order means nothing, so none of its items moves.
+pub(super) fn fates_in_set(old: &[Node], new: &[Node]) -> Vec<Fate> {
+    let mut pairing = Pairing::new(old, new);
+    pairing.pair_by_identity();
+    pairing.pair_by_unique_field();
+    let fate = |origin: Option<usize>| origin.map_or(Fate::New, Fate::Stays);
+    pairing.origins.into_iter().map(fate).collect()
 }
 
 fn id(item: &Node) -> Option<&Node> {
@@ -85,7 +95,16 @@ struct Pairing<'a> {
     is_taken: Vec<bool>,
 }
 
-impl Pairing<'_> {
+impl<'a> Pairing<'a> {
+    fn new(old: &'a [Node], new: &'a [Node]) -> Self {
+        Self {
+            old,
+            new,
+            origins: vec![None; new.len()],
+            is_taken: vec![false; old.len()],
+        }
+    }
+
     fn pair(&mut self, from: usize, to: usize) {
         (self.origins[to], self.is_taken[from]) = (Some(from), true);
     }

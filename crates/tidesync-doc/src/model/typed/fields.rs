@@ -7,9 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize, Serializer};
 
-// The newtype names by which this crate's serializer knows the two.
+// The newtype names by which this crate's serializer knows these kinds.
 pub(super) const TEXT: &str = "$tidesync::Text";
 pub(super) const COUNTER: &str = "$tidesync::Counter";
+pub(super) const TIMESTAMP: &str = "$tidesync::Timestamp";
 
 /// A string in which concurrent edits merge. Change it as a `String`: what differs is spliced.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -29,6 +30,17 @@ pub(in crate::model) fn text_marker<S: Serializer>(text: &str, to: S) -> Result<
 
 pub(in crate::model) fn counter_marker<S: Serializer>(n: &i64, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_newtype_struct(COUNTER, n)
+}
+
+pub(in crate::model) fn timestamp_marker<S: Serializer>(n: &i64, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_newtype_struct(TIMESTAMP, n)
+}
+
+pub(in crate::model) fn bytes_marker<S: Serializer>(
+    bytes: &[u8],
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    to.serialize_bytes(bytes)
 }
 
 impl Deref for Text {

@@ -12,7 +12,7 @@ mod write;
 
 use automerge::ReadDoc;
 pub use fields::{Counter, Text};
-pub(super) use fields::{counter_marker, text_marker};
+pub(super) use fields::{bytes_marker, counter_marker, text_marker, timestamp_marker};
 use jsonptr::{Pointer, Token};
 use node::Node;
 use serde::{Serialize, de::DeserializeOwned};
@@ -55,7 +55,8 @@ impl Editor {
     }
 
     /// Makes the value at `path` equal to `value`, and writes only the difference. The index `-`
-    /// appends. A struct keeps the keys that it does not know, and a map does not.
+    /// appends. A struct keeps the keys that it does not know, and a map does not. Serde
+    /// shows a variant of an enum with `tag` or `untagged` as a struct, so change one by `update`.
     pub fn set(&mut self, path: &str, value: &impl Serialize) -> Result<(), DocError> {
         let path = path::parse(path)?;
         let stored = self.source()?.get(path)?;

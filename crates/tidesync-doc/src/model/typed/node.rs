@@ -19,10 +19,13 @@ pub(super) enum Node {
     Uint(u64),
     /// Its bits, so that NaN equals itself.
     Float(u64),
+    /// An `f32`, which unlike an `f64` may have been rounded when it was read.
+    Single(u32),
     Str(String),
     Text(String),
     Bytes(Vec<u8>),
     Counter(i64),
+    Timestamp(i64),
     /// Its items have identities, and may come, go and move.
     List(Vec<Node>),
     /// Its items are positions.
@@ -62,13 +65,15 @@ impl Node {
             (Self::Bool(a), Value::Bool(b)) => a == b,
             (Self::Bytes(a), Value::Bytes(b)) => a == b,
             (Self::Str(a) | Self::Text(a), _) => stored.as_str() == Some(a),
-            (Self::Int(a) | Self::Counter(a), Value::Float(b)) => *a as f64 == *b,
-            (Self::Int(a) | Self::Counter(a), _) => stored.as_i64() == Some(*a),
-            (Self::Uint(a), Value::Uint(b)) => a == b,
-            (Self::Float(bits), Value::Float(b)) => {
-                [*b, f64::from(*b as f32)].map(f64::to_bits).contains(bits)
+            (Self::Int(a) | Self::Counter(a), Value::Float(b)) => {
+                *a as f64 == *b && i128::from(*a) == *b as i128
             }
-            (Self::Float(bits), _) => stored.as_i64().map(|n| (n as f64).to_bits()) == Some(*bits),
+            (Self::Int(a) | Self::Counter(a) | Self::Timestamp(a), _) => {
+                stored.as_i64() == Some(*a)
+            }
+            (Self::Uint(a), Value::Uint(b)) => a == b,
+            (Self::Float(bits), _) => as_f64(stored).map(f64::to_bits) == Some(*bits),
+            (Self::Single(bits), _) => as_f64(stored).map(|n| (n as f32).to_bits()) == Some(*bits),
             (Self::List(a) | Self::Tuple(a), Value::List(b)) => all_read_from(a, b),
             (Self::List(_) | Self::Tuple(_), Value::Bytes(b)) => {
                 self.to_bytes().as_ref() == Some(b)
@@ -82,6 +87,11 @@ impl Node {
         }
     }
 
+    /// The node that it would be once stored, with no type to tell shapes apart.
+    pub(super) fn untyped(&self) -> Self {
+        Self::from(&Value::from(self))
+    }
+
     /// Serde writes a `Vec<u8>` as a list of numbers.
     pub(super) fn to_bytes(&self) -> Option<Vec<u8>> {
         let byte = |item: &Self| match item {
@@ -89,6 +99,13 @@ impl Node {
             _ => None,
         };
         self.items().iter().map(byte).collect()
+    }
+}
+
+fn as_f64(value: &Value) -> Option<f64> {
+    match value {
+        Value::Float(n) => Some(*n),
+        other => other.as_i64().map(|n| n as f64),
     }
 }
 
@@ -124,10 +141,12 @@ impl From<&Node> for Value {
             Node::Int(n) => Self::Int(*n),
             Node::Uint(n) => Self::Uint(*n),
             Node::Float(bits) => Self::Float(f64::from_bits(*bits)),
+            Node::Single(bits) => f32::from_bits(*bits).into(),
             Node::Str(text) => Self::Str(text.clone()),
             Node::Text(text) => Self::Text(text.clone()),
             Node::Bytes(bytes) => Self::Bytes(bytes.clone()),
             Node::Counter(n) => Self::Counter(*n),
+            Node::Timestamp(n) => Self::Timestamp(*n),
             Node::List(items) | Node::Tuple(items) => {
                 Self::List(items.iter().map(Self::from).collect())
             }

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer, ser};
 
 use super::{
     Misfit,
-    fields::{COUNTER, TEXT},
+    fields::{COUNTER, TEXT, TIMESTAMP},
     node::{Entries, Node},
 };
 use crate::DocError;
@@ -71,7 +71,7 @@ impl Serializer for ToNode {
         serialize_u32(n: u32) => whole(n);
         serialize_u64(n: u64) => whole(n);
         serialize_u128(n: u128) => whole(n);
-        serialize_f32(n: f32) => Ok(Node::Float(f64::from(n).to_bits()));
+        serialize_f32(n: f32) => Ok(Node::Single(n.to_bits()));
         serialize_f64(n: f64) => Ok(Node::Float(n.to_bits()));
         serialize_char(character: char) => Ok(Node::Str(character.into()));
         serialize_str(text: &str) => Ok(Node::Str(text.into()));
@@ -99,6 +99,7 @@ impl Serializer for ToNode {
         Ok(match (name, of.serialize(self)?) {
             (TEXT, Node::Str(text)) => Node::Text(text),
             (COUNTER, Node::Int(count)) => Node::Counter(count),
+            (TIMESTAMP, Node::Int(millis)) => Node::Timestamp(millis),
             (_, node) => node,
         })
     }

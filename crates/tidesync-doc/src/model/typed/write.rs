@@ -116,20 +116,36 @@ impl<'a> Writer<'a> {
     }
 
     fn list(&mut self, stored: &[Value], old: &[Node], new: &[Node]) -> Result<(), DocError> {
-        // A set reads its items in another order than the stored one, and drops duplicates.
-        let as_stored: Vec<_>;
-        let old = if node::all_read_from(old, stored) {
-            old
-        } else {
-            as_stored = stored.iter().map(Node::from).collect();
-            &as_stored
-        };
-        let fates = align::fates(old, new);
+        let is_in_order = node::all_read_from(old, stored);
+        if is_in_order && (old.iter().zip(stored)).any(|(node, value)| *node != value.into()) {
+            return self.rearrange(stored, old, align::fates(old, new).into_iter().zip(new));
+        }
+        // What is stored has no types, so it is compared with the new items without theirs.
+        let untyped = |nodes: &[Node]| Vec::from_iter(nodes.iter().map(Node::untyped));
+        let as_stored = Vec::from_iter(stored.iter().map(Node::from));
+        if is_in_order || !align::is_set_of(&as_stored, &untyped(old)) {
+            let fates = align::fates(&as_stored, &untyped(new));
+            return self.rearrange(stored, &as_stored, fates.into_iter().zip(new));
+        }
+        let fates = align::fates_in_set(&as_stored, &untyped(new));
+        let mut items = Vec::from_iter(fates.into_iter().zip(new));
+        items.sort_by_key(|(fate, _)| *fate);
+        self.rearrange(stored, &as_stored, items.into_iter())
+    }
+
+    /// Makes a list of these items, each of which comes from an old one or is new.
+    fn rearrange<'n>(
+        &mut self,
+        stored: &[Value],
+        old: &[Node],
+        items: impl Iterator<Item = (Fate, &'n Node)>,
+    ) -> Result<(), DocError> {
+        let (fates, new): (Vec<_>, Vec<_>) = items.unzip();
         let originals = self.remove_all_but(&fates, old.len())?;
         let mut index = 0;
         for run in fates.chunk_by(|a, b| a.stays() == b.stays()) {
             // Automerge cannot move an item. A copy of what is stored keeps its unknown keys.
-            let inserted = (run.iter().zip(&new[index..])).filter_map(|(fate, new)| match *fate {
+            let inserted = (run.iter().zip(&new[index..])).filter_map(|(fate, &new)| match *fate {
                 Fate::Stays(_) => None,
                 Fate::Moves(from) => Some(stored[from].clone()),
                 Fate::New => Some(new.into()),

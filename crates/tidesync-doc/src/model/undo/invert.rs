@@ -123,14 +123,9 @@ impl<'a> Inverter<'a> {
         let Some((mine, has_rivals)) = self.holding(&slot, &id) else {
             return Ok(());
         };
-        if mine.0.is_object() {
-            let (source, step_end) = (Source::plain(self.doc), [write.when.step_end]);
-            let as_written = (mine.0.clone(), ops::public_id(written));
-            let as_written = source.at(&step_end).read(&as_written, 0)?;
-            if !source.read(&mine, 0)?.looks_like(&as_written) {
-                // Someone else has written in it, and would lose that.
-                return Ok(());
-            }
+        if mine.0.is_object() && !self.is_as_written(&mine, written, write)? {
+            // Someone else has written in it, and would lose that.
+            return Ok(());
         }
         match self.replaced(write)?.filter(|_| !has_rivals) {
             Some((old, _)) => drop(self.restore(&old, Target::In(slot, Some(id)), 0)?),
@@ -139,7 +134,27 @@ impl<'a> Inverter<'a> {
         Ok(())
     }
 
+    /// Whether an object holds what the one that `made` made did at the end of a write's step.
+    fn is_as_written(&self, now: &Found<'_>, made: &OpId, write: &Write) -> Result<bool, DocError> {
+        let (source, step_end) = (Source::plain(self.doc), [write.when.step_end]);
+        let then = (now.0.clone(), ops::public_id(made));
+        Ok((source.read(now, 0)?).looks_like(&source.at(&step_end).read(&then, 0)?))
+    }
+
+    /// Whether the copy of a moved item is there to be taken back, and the original is due.
+    fn takes_back(&self, copy: &OpId, write: &Write) -> Result<bool, DocError> {
+        let id = ops::public_object(&self.stand_ins.object(&ObjectId::Id(copy.clone())));
+        let is_there = Source::plain(self.doc).locate(&id)?.1;
+        let now = (automerge::Value::Object(self.doc.object_type(&id)?), id);
+        Ok(is_there && self.is_as_written(&now, copy, write)?)
+    }
+
     fn undelete(&mut self, write: &Write) -> Result<(), DocError> {
+        if let Some(copy) = &write.copy
+            && !self.takes_back(copy, write)?
+        {
+            return Ok(());
+        }
         let Some((old, past)) = self.replaced(write)? else {
             return Ok(());
         };

@@ -11,7 +11,8 @@ use foldhash::{HashMap, HashSet};
 use super::marks::Marking;
 use crate::model::{
     DocError, Expand,
-    document::lost,
+    error::lost,
+    moves::moves_in,
     ops::{self, Slot},
 };
 
@@ -44,6 +45,8 @@ pub(super) struct Write {
     pub(super) replaced: Option<OpId>,
     /// The value that it left there.
     pub(super) written: Option<OpId>,
+    /// The copy of the replaced value, if the step moved it.
+    pub(super) copy: Option<OpId>,
     pub(super) when: Arc<Moment>,
 }
 
@@ -71,6 +74,7 @@ impl Step {
                 after: *hash,
                 step_end: *hashes.last().unwrap_or(hash),
             });
+            let mut copies = HashMap::from_iter(moves_in(change.message(), change.actor_id()));
             for (id, op) in ops::numbered(&change) {
                 if matches!(op.action, OpType::Make(_)) {
                     made.insert(ObjectId::Id(id.clone()));
@@ -103,9 +107,11 @@ impl Step {
                     }
                     action => {
                         let index = *effect_on.entry(slot.clone()).or_insert_with(|| {
+                            let replaced = op.pred.into_iter().max();
                             effects.push(Effect::Wrote(Write {
                                 slot,
-                                replaced: op.pred.into_iter().max(),
+                                copy: replaced.as_ref().and_then(|id| copies.remove(id)),
+                                replaced,
                                 written: None,
                                 when: when.clone(),
                             }));
