@@ -20,10 +20,10 @@ use tokio::{
 };
 
 use crate::{
-    driver::tidesync::subscribe,
+    bare::subscribe,
     scratch::Scratch,
+    site::{self, Site},
     statistics::quantile,
-    wide::site::{self, Site},
 };
 
 const WRITERS: usize = 1000;
@@ -68,11 +68,8 @@ impl Writer {
         Ok(())
     }
 
-    fn check_in(&self, relay: &mut Reader) -> Result<i64> {
-        let (doc, count) = (
-            format!("{}/doc", self.space).parse()?,
-            self.acknowledged.load(Relaxed),
-        );
+    fn check_in(&self, relay: &mut Reader, count: i64) -> Result<()> {
+        let doc = format!("{}/doc", self.space).parse()?;
         let items = relay
             .read(&doc, |view| view.get("/items"))?
             .map(|items| items.to_json());
@@ -81,7 +78,7 @@ impl Writer {
             items.starts_with(&Vec::from_iter(1..=count)),
             "{doc} has lost an acknowledged edit"
         );
-        Ok(count)
+        Ok(())
     }
 }
 
@@ -136,11 +133,10 @@ async fn load(mut site: Site, count: usize, phase: Duration) -> Result<()> {
     }
     println!("| Phase | Seconds | Edits a second | Median | p99 | Relay's memory | Relay's CPU |");
     println!("| --- | --- | --- | --- | --- | --- | --- |");
+    let acknowledged = || Vec::from_iter(writers.iter().map(|w| w.acknowledged.load(Relaxed)));
+    let mut kills = Vec::new();
     for arrival in ["Connecting", "Reconnecting after the kill"] {
-        let before: Vec<_> = writers
-            .iter()
-            .map(|w| w.acknowledged.load(Relaxed))
-            .collect();
+        let before = acknowledged();
         let all_back = async {
             let has_written = |(writer, before): (&Arc<Writer>, &i64)| {
                 writer.acknowledged.load(Relaxed) > *before
@@ -155,20 +151,19 @@ async fn load(mut site: Site, count: usize, phase: Duration) -> Result<()> {
         for _ in 0..2 {
             measure("Steady", &site, &tally, sleep(phase)).await?;
         }
-        site.kill()?;
-        // On a copy, and before any restart, so that healing cannot hide a loss.
-        let killed = site.db(arrival);
-        Reader::open(site.db("relay"))?.back_up(&killed)?;
-        let mut relay = Reader::open(killed)?;
-        let kept: Result<i64> = writers
-            .iter()
-            .map(|writer| writer.check_in(&mut relay))
-            .sum();
-        println!(
-            "| Killed, with all {} acknowledged edits in its store | | | | | | |",
-            kept?
-        );
+        site.kill();
+        // A copy from before the restart, so that healing cannot hide a loss.
+        Reader::open(site.db("relay"))?.back_up(site.db(arrival))?;
+        kills.push((site.db(arrival), acknowledged()));
         site.restart()?;
+    }
+    for (copy, counts) in kills {
+        let mut relay = Reader::open(copy)?;
+        for (writer, count) in writers.iter().zip(&counts) {
+            writer.check_in(&mut relay, *count)?;
+        }
+        let total: i64 = counts.iter().sum();
+        println!("\nAt a kill, the store held all {total} acknowledged edits.");
     }
     tasks.try_join_next().transpose()?.transpose().map(drop)
 }

@@ -3,7 +3,9 @@
 //! [`rows`] defines each workload once, as scripts in the [`protocol`] that every system's driver
 //! speaks. Each device and each relay is a process of its own.
 
+mod bare;
 mod bench;
+mod child;
 mod driver;
 mod figures;
 mod limits;
@@ -18,6 +20,7 @@ mod rows;
 mod runner;
 mod scratch;
 mod shared;
+mod site;
 mod sizes;
 mod soak;
 mod statistics;
@@ -100,10 +103,6 @@ fn runner(options: &Options, default_stores: PathBuf) -> Result<Runner> {
     } else {
         &options.systems
     };
-    ensure!(
-        !systems.is_empty(),
-        "no systems in this build; peers need `--features peers`"
-    );
     systems.iter().try_for_each(|system| system.install())?;
     let chosen = |w: &&Workload| options.rows.is_empty() || options.rows.contains(&w.row);
     Ok(Runner {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::{Parser, Subcommand, value_parser};
+use clap::{ArgGroup, Parser, Subcommand, value_parser};
 use tidesync_testkit::trace::{self, Trace};
 
 use crate::{
@@ -19,6 +19,7 @@ const SYNTHETIC_EDITS: usize = 20_000;
 /// or fails, or if tidesync passes the time limit. A missed target is only reported.
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
+#[command(group(ArgGroup::new("mode").conflicts_with_all(["rows", "systems", "runs", "json", "merge", "svg"])))]
 pub(crate) struct Options {
     /// Rows to run [default: all]
     #[arg(long, value_delimiter = ',', value_parser = value_parser!(u8).range(1..=16))]
@@ -43,19 +44,19 @@ pub(crate) struct Options {
     #[arg(long)]
     pub tiny: bool,
     /// In place of the rows, time tidesync alone on large and unusual inputs
-    #[arg(long)]
+    #[arg(long, group = "mode")]
     pub wide: bool,
     /// In place of the rows, compare relays on PostgreSQL with one on SQLite; needs pg_config
-    #[arg(long, conflicts_with_all = ["wide", "model", "load"])]
+    #[arg(long, group = "mode")]
     pub postgres: bool,
     /// In place of the rows, time typed updates and events on a long list
-    #[arg(long, conflicts_with = "wide")]
+    #[arg(long, group = "mode")]
     pub model: bool,
     /// In place of the rows, hold 10,000 connections to one relay, and kill it
-    #[arg(long, conflicts_with_all = ["wide", "model"])]
+    #[arg(long, group = "mode")]
     pub load: bool,
     /// In place of the rows, work steadily for 20 minutes, and check that nothing grows
-    #[arg(long, conflicts_with_all = ["wide", "model", "load"])]
+    #[arg(long, group = "mode")]
     pub soak: bool,
     /// Where to write the results [default: bench/results.json in cargo's target folder]
     #[arg(long, value_name = "FILE")]

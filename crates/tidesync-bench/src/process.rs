@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, BufRead, BufReader, Write},
-    process::{Child, ChildStdin, Stdio},
+    process::{ChildStdin, Stdio},
     sync::mpsc::{self, Receiver, RecvTimeoutError},
     thread,
     time::Duration,
@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 
 use crate::{
+    child::KilledOnDrop,
     figures::Failure,
     protocol::{Command, Reply},
     system::System,
@@ -19,7 +20,7 @@ use crate::{
 
 /// Dropping it kills the process, with no chance to tidy up.
 pub(crate) struct Process {
-    child: Child,
+    child: KilledOnDrop,
     input: ChildStdin,
     replies: Receiver<io::Result<String>>,
     time_limit: Duration,
@@ -36,7 +37,7 @@ impl Process {
         let (sender, replies) = mpsc::channel();
         thread::spawn(move || output.lines().try_for_each(|line| sender.send(line)));
         Ok(Self {
-            child,
+            child: KilledOnDrop(child),
             input,
             replies,
             time_limit,
@@ -75,18 +76,10 @@ impl Process {
     }
 
     pub(crate) fn id(&self) -> u32 {
-        self.child.id()
+        self.child.0.id()
     }
 
     pub(crate) fn usage(&self) -> Result<Usage> {
         Usage::of(self.id())
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        // These fail only if the process has gone already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }

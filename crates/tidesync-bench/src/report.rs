@@ -40,7 +40,7 @@ struct Cell {
 struct Verdict {
     target: String,
     reference: Option<f64>,
-    /// tidesync's median over the reference.
+    /// tidesync's median over the reference, if the target is only a multiple of that.
     ratio: Option<f64>,
     /// Nothing if tidesync or the reference was not measured.
     met: Option<bool>,
@@ -63,7 +63,10 @@ pub(crate) fn lines(figures: &Figures) -> Vec<Line> {
 }
 
 fn line(figures: &Figures, place: &Place, metric: &Metric) -> Line {
-    let own = figures.median(place, TIDESYNC);
+    // A figure that should be about zero has no telling ratio.
+    let is_relative = |target: &Target| target.factor > 0.0;
+    let has_ratios = metric.targets.is_empty() || metric.targets.iter().any(is_relative);
+    let own = figures.median(place, TIDESYNC).filter(|_| has_ratios);
     let cell = |system| {
         let figure = figures.get(place, system)?;
         let median = figure.median();
@@ -109,7 +112,7 @@ fn verdict(figures: &Figures, place: &Place, target: &Target, unit: Unit) -> Ver
     Verdict {
         target: describe(target, unit),
         reference,
-        ratio: ratio(own.flatten(), reference),
+        ratio: ratio(own.flatten(), reference).filter(|_| target.plus == 0.0),
         met: match own {
             Some(Some(own)) => ceiling.map(|ceiling| own <= ceiling),
             Some(None) => Some(false),

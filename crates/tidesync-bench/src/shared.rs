@@ -15,9 +15,9 @@ use writers::Crowd;
 
 use crate::{
     scratch::{Scratch, require_disk},
+    site::{self, Site},
     statistics::{median, quantile},
     usage::Usage,
-    wide::site::{self, Site},
 };
 
 /// The set-ups: how many relays, and whether they are on PostgreSQL.

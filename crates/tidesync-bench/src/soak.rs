@@ -23,6 +23,7 @@ use tidesync::Replica;
 use tokio::{runtime::Runtime, time::sleep, try_join};
 
 use crate::{
+    child::KilledOnDrop,
     driver::tidesync::FILE,
     process::Process,
     protocol::Command,
@@ -48,25 +49,13 @@ impl Resident {
     }
 }
 
-struct KilledOnDrop(Child);
-
-impl Drop for KilledOnDrop {
-    fn drop(&mut self) {
-        // These fail only if the process has gone already.
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-impl KilledOnDrop {
-    async fn success(&mut self) -> Result<()> {
-        loop {
-            if let Some(status) = self.0.try_wait()? {
-                ensure!(status.success(), "the resident failed");
-                return Ok(());
-            }
-            sleep(Duration::from_millis(100)).await;
+async fn success(resident: &mut Child) -> Result<()> {
+    loop {
+        if let Some(status) = resident.try_wait()? {
+            ensure!(status.success(), "the resident failed");
+            return Ok(());
         }
+        sleep(Duration::from_millis(100)).await;
     }
 }
 
@@ -90,7 +79,7 @@ pub(crate) fn run(stores: &Path, is_tiny: bool) -> Result<()> {
     Runtime::new()?.block_on(async {
         let colleague_store = folder.join("colleague.db");
         try_join!(
-            resident.success(),
+            success(&mut resident.0),
             work::run(WORKERS[1], &colleague_store, &url, plan),
             visitors::fresh_devices(&scratch, &url, plan),
             visitors::waves(&url, plan),

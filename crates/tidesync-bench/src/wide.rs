@@ -3,16 +3,17 @@
 
 mod network;
 mod shapes;
-pub(crate) mod site;
 
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use shapes::{SHAPES, Shape};
-use site::{Site, timed};
 use tidesync::{Replica, Value};
 
-use crate::scratch::Scratch;
+use crate::{
+    scratch::Scratch,
+    site::{self, Site, timed},
+};
 
 const DOC: &str = "wide";
 

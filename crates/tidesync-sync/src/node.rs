@@ -352,7 +352,8 @@ impl Node {
         self.ledger.upkeep.is_rebuilding(doc)
     }
 
-    /// Finds the documents that earlier runs have left to be compacted.
+    /// Finds the documents that earlier runs have left to be compacted, and makes those that wait to
+    /// be proved sound count among them.
     pub fn review_upkeep(&mut self) -> Result<()> {
         self.write(|ledger, _| {
             for row in ledger.store.documents(None)? {
@@ -361,6 +362,7 @@ impl Node {
                     other => other.and_then(|()| ledger.consider_prune(row.key))?,
                 }
             }
+            ledger.upkeep.compact_unproved(ledger.now);
             Ok(())
         })
     }

@@ -3,29 +3,23 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use futures::{SinkExt, Stream, StreamExt, TryStreamExt, future::try_join_all, stream};
+use futures::{Stream, StreamExt, TryStreamExt, future::try_join_all, stream};
 use tidesync::{Change, Doc, DocError, Editor, Listen, Origin, Remote, Replica, Space};
-use tidesync_sync::wire::{
-    FrameWriter, Joiner, Message, Splitter,
-    handshake::{self, Hello},
-};
 use tidesync_testkit::trace::Patch;
-use tokio::net::TcpStream;
-use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, tungstenite};
 
 use super::{Driver, orders};
-use crate::protocol::{KEY, now_ms};
-
-pub(crate) const FRAME_BYTES_MAX: usize = 1 << 20;
+use crate::{
+    bare::{Socket, subscribe},
+    protocol::{KEY, now_ms},
+};
 
 const TEXT: &str = "/text";
 pub(crate) const FILE: &str = "store.db";
 
-type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
-
 pub(crate) struct Tidesync {
     replica: Replica,
     remote: Option<Remote>,
+    is_relay: bool,
     idle: Vec<Socket>,
 }
 
@@ -41,12 +35,14 @@ impl Driver for Tidesync {
         Ok(Self {
             replica: Replica::open(store.join(FILE)).await?,
             remote: None,
+            is_relay: false,
             idle: Vec::new(),
         })
     }
 
     async fn serve(store: &Path) -> Result<(Self, String)> {
-        let relay = Self::open(store).await?;
+        let mut relay = Self::open(store).await?;
+        relay.is_relay = true;
         let listen = Listen::new("127.0.0.1:0")
             .all_spaces()
             .handlers(orders::handlers());
@@ -120,7 +116,12 @@ impl Driver for Tidesync {
     }
 
     async fn settle(&self) -> Result<()> {
-        Ok(self.replica.compact().await?)
+        match self.is_relay {
+            // This includes the deep check, which a relay puts off for a minute.
+            true => self.replica.compact_all().await?,
+            false => self.replica.compact().await?,
+        }
+        Ok(())
     }
 
     async fn download(&self, _ids: &[String]) -> Result<()> {
@@ -150,42 +151,4 @@ impl Driver for Tidesync {
         self.idle = joining.buffer_unordered(64).try_collect().await?;
         Ok(())
     }
-}
-
-/// A bare connection that has subscribed to a space, since a replica needs a store.
-pub(crate) async fn subscribe(url: &str, space: Space) -> Result<Socket> {
-    Ok(subscribe_to_talk(url, space).await?.0)
-}
-
-/// Also gives what further frames must pass through, since earlier ones help to compress them.
-pub(crate) async fn subscribe_to_talk(
-    url: &str,
-    space: Space,
-) -> Result<(Socket, Splitter, Joiner)> {
-    let config = tungstenite::protocol::WebSocketConfig::default().read_buffer_size(1024);
-    let (mut socket, _) =
-        tokio_tungstenite::connect_async_with_config(url, Some(config), true).await?;
-    let mut frames = FrameWriter::default();
-    frames.push(&Message::Subscribe {
-        space,
-        peer: Default::default(),
-        pulled: Default::default(),
-        is_chosen: false,
-        view: 0,
-    });
-    let (mut splitter, mut joiner) = (Splitter::default(), Joiner::new(FRAME_BYTES_MAX));
-    let subscribe = Vec::from_iter(splitter.split(&frames.take().concat())).concat();
-    let mut ask = async |request: Vec<u8>| {
-        socket.send(tungstenite::Message::binary(request)).await?;
-        anyhow::Ok(
-            socket
-                .next()
-                .await
-                .context("the relay closed")??
-                .into_data(),
-        )
-    };
-    ask(handshake::join("idle", Hello::new(FRAME_BYTES_MAX))).await?;
-    joiner.join(&ask(subscribe).await?)?;
-    Ok((socket, splitter, joiner))
 }

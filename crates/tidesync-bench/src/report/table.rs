@@ -38,7 +38,7 @@ fn cell(cell: &Cell, unit: Unit) -> String {
     if let Some(spread) = cell.spread {
         text += &format!(" ±{:.0}%", spread * 100.0);
     }
-    if let Some(ratio) = cell.ratio {
+    if let Some(ratio) = cell.ratio.filter(|ratio| rounded(*ratio) > 0.0) {
         text += &format!(" ({}×)", rounded(ratio));
     }
     text

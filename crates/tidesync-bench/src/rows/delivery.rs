@@ -93,7 +93,7 @@ fn delivered<'a>(bench: &'a Bench) -> Result<&'a Delivered> {
 
 /// A closed store with the trace unsent, and the document's id.
 fn backlog(bench: &Bench) -> Result<(PathBuf, String)> {
-    // Typed edit by edit, samod's store is a file for each, and can take minutes to open.
+    // Typed edit by edit, samod writes a file for each, which takes it many times as long.
     if bench.system.name == SAMOD {
         let store = bench.scratch.empty_store()?;
         let device = bench.device(&store)?;

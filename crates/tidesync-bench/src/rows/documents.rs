@@ -22,6 +22,7 @@ pub(super) const TRANSFER: Workload = Workload {
         time(UPLOAD, &[Target::beats(5.0, ALL_PEERS)]),
         time("Compaction after 1,000", &[]),
         time(DOWNLOAD, &[Target::beats(5.0, ALL_PEERS)]),
+        time("Download and read 1,000", &[Target::beats(5.0, ALL_PEERS)]),
     ],
     run: |bench| transfer(bench, bench.sizes.documents),
 };
@@ -38,6 +39,7 @@ pub(super) const TRANSFER_MORE: Workload = Workload {
             "Download 10,000 documents",
             &[Target::within(12.0, Own(DOWNLOAD))],
         ),
+        time("Download and read 10,000", &[]),
     ],
     run: |bench| transfer(bench, bench.sizes.documents * 10),
     ..TRANSFER
@@ -54,8 +56,16 @@ fn transfer(bench: &Bench, documents: usize) -> Result<Vec<f64>> {
     let reader = bench.fresh_device()?;
     let download = Download { ids: ids.clone() };
     let download_ms = reader.time(&[connect(&relay.url), download, Flush])?;
-    check(&reader.run(&[Disconnect, ReadAll { ids }])?, &texts)?;
-    Ok(vec![upload_ms, compaction_ms, download_ms])
+    // A peer opens each document to download it, and tidesync only when it is read.
+    reader.run(&[Disconnect])?;
+    let read = reader.run(&[ReadAll { ids }])?;
+    check(&read, &texts)?;
+    Ok(vec![
+        upload_ms,
+        compaction_ms,
+        download_ms,
+        download_ms + read.elapsed_ms,
+    ])
 }
 
 const RECONNECT_TIME: &str = "Reconnect, 1 of 1,000 changed";

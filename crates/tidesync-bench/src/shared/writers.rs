@@ -17,7 +17,7 @@ use tidesync_sync::wire::{Content, Entry, Frame, FrameWriter, Joiner, Message, O
 use tokio::task::JoinSet;
 use tokio_tungstenite::tungstenite::Message as Ws;
 
-use crate::driver::tidesync::{FRAME_BYTES_MAX, subscribe_to_talk};
+use crate::bare::{FRAME_BYTES_MAX, subscribe_to_talk};
 
 #[derive(Clone, Copy)]
 pub(super) struct Crowd {

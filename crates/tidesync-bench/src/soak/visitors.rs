@@ -12,7 +12,7 @@ use super::{
     plan::{FRESH_DEVICE, JOURNAL, Plan, WAVE},
     work::dial,
 };
-use crate::{driver::tidesync::subscribe, scratch::Scratch};
+use crate::{bare::subscribe, scratch::Scratch};
 
 pub(super) async fn fresh_devices(scratch: &Scratch, url: &str, plan: Plan) -> Result<()> {
     let (mut timer, count) = plan.every(FRESH_DEVICE);

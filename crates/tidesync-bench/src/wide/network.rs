@@ -12,11 +12,8 @@ use tokio::{
     time::{Instant, interval, sleep_until},
 };
 
-use super::{
-    shapes::noise,
-    site::{Site, timed},
-    sync,
-};
+use super::{shapes::noise, sync};
+use crate::site::{Site, timed};
 use crate::statistics::{median, quantile};
 
 const PACE: Duration = Duration::from_millis(5);
@@ -101,7 +98,7 @@ pub(super) async fn beside_a_slow_reader(site: &Site, shrink: usize) -> Result<(
         .await
     };
     let (alone, memory) = (round("alone").await?, site.relay_usage()?.resident_bytes);
-    let stalled = crate::driver::tidesync::subscribe(&site.url, Default::default()).await?;
+    let stalled = crate::bare::subscribe(&site.url, Default::default()).await?;
     let beside = round("beside").await?;
     let grown = (site.relay_usage()?.resident_bytes - memory) / 1e6;
     drop(stalled);
@@ -109,9 +106,9 @@ pub(super) async fn beside_a_slow_reader(site: &Site, shrink: usize) -> Result<(
         fast.status().await?.documents == author.status().await?.documents,
         "documents are missing"
     );
-    println!("| 50 MB to a fast reader | {alone:.0?} |");
+    println!("| 50 MB written, and delivered to a fast reader | {alone:.2?} |");
     println!(
-        "| The same beside a reader that reads nothing | {beside:.0?}, and the relay grows by {grown:.1} MB |"
+        "| The same beside a reader that reads nothing | {beside:.2?}, and the relay grows by {grown:.1} MB |"
     );
     Ok(())
 }
@@ -148,7 +145,7 @@ pub(super) async fn long_round_trip(site: &Site, shrink: usize) -> Result<()> {
         "documents are missing"
     );
     println!(
-        "| seph-blog1 and 1,000 documents in {entries} entries, over a 100 ms round trip | {time:.0?}, three round trips of it to connect |"
+        "| seph-blog1 and 1,000 documents in {entries} entries, over a 100 ms round trip | {time:.0?}, connecting included |"
     );
     Ok(())
 }

@@ -226,6 +226,12 @@ impl Upkeep {
         ])
     }
 
+    pub(crate) fn compact_unproved(&mut self, now: Duration) {
+        while let Some(doc) = self.checks.pop_due(Duration::MAX) {
+            self.compactions.set(doc, now);
+        }
+    }
+
     pub(crate) fn is_settled(&self) -> bool {
         self.running.is_empty()
             && self.needs.is_empty()

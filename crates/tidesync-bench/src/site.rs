@@ -5,20 +5,20 @@ use std::{
     ffi::OsString,
     io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 use tidesync::Replica;
 
-use crate::{scratch::Scratch, usage::Usage};
+use crate::{child::KilledOnDrop, scratch::Scratch, usage::Usage};
 
 pub(crate) struct Site {
     pub url: String,
     binary: PathBuf,
     folder: PathBuf,
-    relay: Child,
+    relay: KilledOnDrop,
     /// The relay's command, without its address.
     serve: Vec<OsString>,
 }
@@ -44,7 +44,7 @@ pub(crate) async fn timed(work: impl Future<Output = Result<()>>) -> Result<Dura
     work.await.map(|()| began.elapsed())
 }
 
-fn listen(binary: &Path, serve: &[OsString], address: &str) -> Result<(Child, String)> {
+fn listen(binary: &Path, serve: &[OsString], address: &str) -> Result<(KilledOnDrop, String)> {
     let mut command = Command::new(binary);
     let mut relay = command
         .args(serve)
@@ -53,7 +53,7 @@ fn listen(binary: &Path, serve: &[OsString], address: &str) -> Result<(Child, St
         .spawn()?;
     let mut lines = BufReader::new(relay.stdout.take().context("no output")?).lines();
     let line = lines.next().context("the relay stopped")??;
-    Ok((relay, line.replace("listening on ", "")))
+    Ok((KilledOnDrop(relay), line.replace("listening on ", "")))
 }
 
 impl Site {
@@ -95,11 +95,8 @@ impl Site {
         })
     }
 
-    pub(crate) fn kill(&mut self) -> Result<()> {
-        Ok(self
-            .relay
-            .kill()
-            .and_then(|()| self.relay.wait().map(drop))?)
+    pub(crate) fn kill(&mut self) {
+        self.relay.kill();
     }
 
     /// Starts a killed relay again, on the same port.
@@ -122,7 +119,7 @@ impl Site {
     }
 
     pub(crate) fn relay_usage(&self) -> Result<Usage> {
-        Usage::of(self.relay.id())
+        Usage::of(self.relay.0.id())
     }
 
     /// Runs a command to its end, and gives its time and output.
@@ -146,11 +143,5 @@ impl Site {
         })?;
         ensure!(output.status.success(), "`tidesync {}` failed", args[0]);
         Ok((began.elapsed(), String::from_utf8(output.stdout)?))
-    }
-}
-
-impl Drop for Site {
-    fn drop(&mut self) {
-        let _ = self.kill();
     }
 }
