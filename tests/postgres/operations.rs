@@ -124,6 +124,30 @@ async fn a_handler_that_fails_leaves_nothing_and_disturbs_no_one() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
+async fn every_handler_finds_the_relays_own_role_and_settings() {
+    let (server, folder) = site();
+    let weaken =
+        "CREATE ROLE tenant ROLE tidesync; ALTER DATABASE relay SET synchronous_commit = local";
+    server.sql(weaken).unwrap();
+    let (_shop, url) = shop(&server).await;
+    let a = folder.synced("a", &url).await;
+    let note = "UPDATE orders SET what = current_setting('synchronous_commit')";
+    for then in [
+        "SET LOCAL ROLE tenant",
+        "SET search_path = ''; SET synchronous_commit = off",
+        note,
+    ] {
+        let order = Operation::create("orders").json(&then);
+        soon(a.send(order).await.unwrap().reply::<i64>())
+            .await
+            .unwrap();
+    }
+    let found = server.sql("SELECT string_agg(what, ' ') FROM orders");
+    assert_eq!(found.unwrap(), "on on on");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
 async fn a_database_that_is_lost_under_a_handler_uses_no_attempt() {
     let (server, folder) = site();
     let (_shop, url) = shop(&server).await;

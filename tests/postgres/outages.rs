@@ -168,7 +168,9 @@ async fn while_the_database_is_away_nothing_is_acknowledged_and_no_attempt_is_us
     );
     let proxy = proxy::Proxy::to(&url).await;
     sync(&a, &proxy.url).await;
+    let mut tokens = tidesync::Tokens::open(server.url()).unwrap();
     server.crash().unwrap();
+    assert!(tokens.list().is_err());
     let receipt = push(&a, "notes", 0..5).await;
     eventually(async || proxy.seen().connections > 10).await;
     assert_eq!(
@@ -183,6 +185,7 @@ async fn while_the_database_is_away_nothing_is_acknowledged_and_no_attempt_is_us
     a.resume();
     soon(receipt.delivered()).await.unwrap();
     assert_eq!(stored_items(&server, "notes"), [0, 1, 2, 3, 4]);
+    assert_eq!(tokens.list(), Ok(Vec::new()));
 }
 
 #[tokio::test(flavor = "multi_thread")]

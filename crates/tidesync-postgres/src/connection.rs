@@ -26,8 +26,9 @@ const RECONNECT_WAIT: Duration = Duration::from_millis(250);
 /// A commit must be flushed whatever the server's default, and a relay that has frozen must lose
 /// its locks before the others lose patience. One that gives up must leave no backend waiting.
 /// A handler that has lost its transaction must write nothing more.
-const SETTINGS: &str = "
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+pub(crate) const SETTINGS: &str = "
+    SELECT set_config('synchronous_commit',
+        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false);
     SET idle_in_transaction_session_timeout = '20s'; SET tcp_user_timeout = '20s'; SET lock_timeout = '25s';
     SET default_transaction_read_only = on";
 
@@ -64,10 +65,13 @@ pub(crate) fn only(rows: &[Row]) -> Result<&Row> {
     rows.first().ok_or(StoreError::Damaged)
 }
 
-/// The driver's errors keep their causes out of their messages.
+/// The driver's errors keep their causes out of their messages. The detail may quote data.
 pub(crate) fn explain(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
-        (Some(said), _) => said.message().to_owned(),
+        (Some(said), _) => match said.hint() {
+            Some(hint) => format!("{} ({hint})", said.message()),
+            None => said.message().to_owned(),
+        },
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),
     }

@@ -15,7 +15,7 @@ use tokio_postgres::{Client, error::SqlState};
 
 use crate::{
     Transaction,
-    connection::{explain, sql, wait},
+    connection::{SETTINGS, explain, sql, wait},
     transaction::Open,
 };
 
@@ -23,9 +23,13 @@ use crate::{
 const GUARD: &str = "DECLARE tidesync_guard CURSOR WITH HOLD FOR
                      SELECT ('a handler must not commit, in process ' || pg_backend_pid())::integer";
 
-/// Deferred constraints are checked here, so that the handler fails and not the commit.
+/// Deferred constraints are checked here, so that the handler fails and not the commit. Its role and
+/// settings must reach neither the commit nor the next handler.
 const FAREWELL: &str =
-    "SET CONSTRAINTS ALL IMMEDIATE; CLOSE tidesync_guard; SET LOCAL statement_timeout TO DEFAULT";
+    "SET CONSTRAINTS ALL IMMEDIATE; CLOSE tidesync_guard; RESET ROLE; RESET ALL;";
+
+/// Past this, the connection's own timeouts could end the whole turn before the handler's limit.
+const LIMIT_MAX: Duration = Duration::from_secs(10);
 
 /// What a handler is run with.
 pub struct Guest {
@@ -50,7 +54,8 @@ impl Transaction {
         limit: Duration,
         work: &mut dyn FnMut(&dyn Any) -> bool,
     ) -> Result<Result<(), Mishap>> {
-        let millis = limit.as_millis().clamp(1, i32::MAX as u128).to_string();
+        let limit = limit.min(LIMIT_MAX);
+        let millis = limit.as_millis().max(1).to_string();
         self.write(sql!(
             "SELECT set_config('statement_timeout', $1, true)",
             millis
@@ -76,9 +81,10 @@ impl Transaction {
 
     /// If it was the connection that failed, the rollback that follows finds that out.
     fn see_off(&mut self) -> Result<Result<(), Mishap>> {
+        let farewell = [FAREWELL, SETTINGS].concat();
         let left = self
             .connection
-            .with_client(async |client| Ok(client.batch_execute(FAREWELL).await))?;
+            .with_client(async |client| Ok(client.batch_execute(&farewell).await))?;
         Ok(left.map_err(|error| match error.code() {
             Some(&SqlState::INVALID_CURSOR_NAME) => Mishap::RolledBack,
             _ => Mishap::Rejected(explain(&error)),

@@ -3,7 +3,7 @@
 //! PostgreSQL commits one notifying transaction at a time, flush and all. So none that writes
 //! notifies, and a word follows its commit in a transaction that needs no flush.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD as BASE64};
 use tokio::{runtime::Handle, sync::mpsc};
@@ -15,6 +15,7 @@ use crate::{Address, connection::explain};
 const PIECE_BYTES: usize = 5400;
 const WORDS_QUEUED_MAX: usize = 1024;
 const RECONNECT_WAIT: Duration = Duration::from_millis(500);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 type Hear = Box<dyn Fn(Vec<u8>) + Send + Sync>;
 
@@ -24,9 +25,13 @@ impl Herald {
     pub(crate) fn start(driver: &Handle, address: Address, hear: Hear) -> Self {
         let (sender, mut words) = mpsc::channel(WORDS_QUEUED_MAX);
         driver.spawn(async move {
+            let mut warned_at: Option<Instant> = None;
             while !words.is_closed() {
-                if let Err(error) = attend(&address, &mut words, &hear).await {
-                    tracing::debug!(error = explain(&error), "cannot hear other relays");
+                if let Err(error) = attend(&address, &mut words, &hear).await
+                    && warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL)
+                {
+                    tracing::warn!(error = explain(&error), "cannot hear other relays");
+                    warned_at = Some(Instant::now());
                 }
                 tokio::time::sleep(RECONNECT_WAIT).await;
             }

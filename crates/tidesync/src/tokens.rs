@@ -46,9 +46,9 @@ impl Tokens {
     }
 
     /// Every token, by subject.
-    pub fn list(&self) -> Result<Vec<Token>> {
+    pub fn list(&mut self) -> Result<Vec<Token>> {
         let mut tokens = Vec::new();
-        for (hash, json) in self.store.tokens()? {
+        for (hash, json) in self.rows()? {
             let rights = serde_json::from_str(&json).map_err(|_| StoreError::Damaged)?;
             tokens.push(Token {
                 id: id_of(&hash),
@@ -61,20 +61,26 @@ impl Tokens {
 
     /// Replaces what a token grants. It is given by its id, or as itself.
     pub fn change(&mut self, token: &str, rights: &Rights) -> Result<()> {
-        self.put(self.find(token)?, Some(rights))
+        let hash = self.find(token)?;
+        self.put(hash, Some(rights))
     }
 
     /// Ends a token. It is given by its id, or as itself.
     pub fn revoke(&mut self, token: &str) -> Result<()> {
-        self.put(self.find(token)?, None)
+        let hash = self.find(token)?;
+        self.put(hash, None)
     }
 
-    fn find(&self, token: &str) -> Result<TokenHash> {
+    fn rows(&mut self) -> Result<Vec<(TokenHash, String)>> {
+        Ok(self.store.consistently(|store| store.tokens())??)
+    }
+
+    fn find(&mut self, token: &str) -> Result<TokenHash> {
         let (hash, id) = (
             Rights::hash_of(token.trim()),
             token.trim().to_ascii_lowercase(),
         );
-        let mut hashes = self.store.tokens()?.into_iter().map(|(hash, _)| hash);
+        let mut hashes = self.rows()?.into_iter().map(|(hash, _)| hash);
         hashes
             .find(|other| *other == hash || id_of(other) == id)
             .ok_or(Error::NoSuchToken)

@@ -171,6 +171,8 @@ impl Ledger {
     /// After a failure no one knows what was committed, or what the database has lost since.
     pub(crate) fn void_all(&mut self) {
         self.siblings.behind.clear();
+        // Else a turn that asks the database nothing would pass for its return.
+        self.siblings.poll_at = self.now;
         let grown = std::mem::take(&mut self.siblings.grown);
         self.siblings.levels.extend(grown);
         self.upkeep.void_jobs();

@@ -92,15 +92,16 @@ impl Node {
         }
     }
 
-    /// Starts or stops giving [`Event::Arrived`](crate::Event::Arrived) for a space.
-    pub fn report_arrivals(&mut self, space: Space, is_wanted: bool) {
-        if is_wanted {
-            let _ = self.attempt(|ledger, _| ledger.claim(&space));
-        }
-        match is_wanted {
-            true => self.ledger.reported.insert(space),
-            false => self.ledger.reported.remove(&space),
-        };
+    /// Starts giving [`Event::Arrived`](crate::Event::Arrived) for a space.
+    pub fn report_arrivals(&mut self, space: Space) -> Result<()> {
+        self.attempt(|ledger, _| ledger.claim(&space))?;
+        self.ledger.reported.insert(space);
+        Ok(())
+    }
+
+    /// Stops that.
+    pub fn ignore_arrivals(&mut self, space: &Space) {
+        self.ledger.reported.remove(space);
     }
 
     /// Whether a run of this store made the Automerge actor.

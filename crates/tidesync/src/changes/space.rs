@@ -138,20 +138,17 @@ impl Channel {
             self.announce(open.doc.clone(), Change::Reset);
         }
     }
-
-    /// Has the node report arrivals in this space for as long as it has listeners.
-    fn tell_node(&self) {
-        let (space, handle) = (self.space.clone(), self.engine.clone());
-        self.engine.tell(move |engine| {
-            let is_wanted = handle.audience.keeps(&space);
-            engine.node.report_arrivals(space, is_wanted);
-        });
-    }
 }
 
 impl Drop for Channel {
     fn drop(&mut self) {
-        self.tell_node();
+        let (space, handle) = (self.space.clone(), self.engine.clone());
+        self.engine.tell(move |engine| {
+            // Another listener may have come since.
+            if !handle.audience.keeps(&space) {
+                engine.node.ignore_arrivals(&space);
+            }
+        });
     }
 }
 
@@ -167,9 +164,8 @@ impl Replica {
     ) -> Result<impl Stream<Item = SpaceChange> + Send + Unpin + use<S>> {
         let engine = &self.shared.engine;
         let channel = engine.audience.join(space.to_string().parse()?, engine);
-        let receiver = channel.sender.subscribe();
-        channel.tell_node();
-        self.flush().await?;
+        let (receiver, space) = (channel.sender.subscribe(), channel.space.clone());
+        (engine.write(|node| Ok(node.report_arrivals(space)?))).await?;
         let listener = (receiver, channel, Arc::downgrade(&self.shared));
         let changes = stream::unfold(listener, |(mut receiver, channel, shared)| async {
             let change = loop {
