@@ -41,7 +41,7 @@ impl<'a> Fields<'a> {
         let mut reader = Reader(body);
         let mut fields = Self {
             deps: reader.hashes()?,
-            actor: reader.bytes()?,
+            actor: reader.actor()?,
             seq: reader.unsigned()?,
             start_op: reader.unsigned()?,
             time: reader.signed()?,
@@ -56,7 +56,7 @@ impl<'a> Fields<'a> {
         let other_actors = reader.unsigned()?;
         within(other_actors, OPS_MAX, "actors")?;
         for _ in 0..other_actors {
-            fields.other_actors.push(reader.bytes()?);
+            fields.other_actors.push(reader.actor()?);
         }
         for (spec, length) in layout(&mut reader)? {
             fields.columns.push((spec, reader.take(length)?));

@@ -126,7 +126,7 @@ fn check_bundle(body: &[u8]) -> Result<(), FormatError> {
     let (mut reader, mut budget) = (Reader(body), Budget::new(INFLATED_BYTES_MAX));
     reader.hashes()?;
     for _actor in 0..reader.unsigned()? {
-        reader.bytes()?;
+        reader.actor()?;
     }
     for _table in 0..2 {
         for place in layout(&mut reader)? {

@@ -4,7 +4,10 @@ use std::io::Read;
 
 use sha2::{Digest, Sha256};
 
-use super::{Budget, FormatError, Hash, MAGIC};
+use super::{Budget, FormatError, Hash, MAGIC, within};
+
+/// Automerge makes ids of 16 bytes.
+const ACTOR_BYTES_MAX: u64 = 256;
 
 const BAD_NUMBER: FormatError = FormatError::Malformed("a bad number");
 
@@ -49,6 +52,17 @@ impl<'a> Reader<'a> {
     pub(super) fn bytes(&mut self) -> Result<&'a [u8], FormatError> {
         let count = self.unsigned()?;
         self.take(count)
+    }
+
+    /// An actor's id. A snapshot holds it once, and loading writes it out for each of its changes.
+    pub(super) fn actor(&mut self) -> Result<&'a [u8], FormatError> {
+        let actor = self.bytes()?;
+        within(
+            actor.len() as u64,
+            ACTOR_BYTES_MAX,
+            "bytes in an actor's id",
+        )
+        .map(|()| actor)
     }
 
     /// Hashes behind their count.

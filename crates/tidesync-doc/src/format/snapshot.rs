@@ -81,7 +81,7 @@ impl<'a> Parts<'a> {
         let mut reader = Reader(body);
         let actor_count = reader.unsigned()?;
         within(actor_count, OPS_MAX, "actors")?;
-        let actors = (0..actor_count).map(|_| reader.bytes());
+        let actors = (0..actor_count).map(|_| reader.actor());
         Ok(Self {
             actors: actors.collect::<Result<_, _>>()?,
             heads: reader.hashes()?,

@@ -73,6 +73,24 @@ fn a_repeated_message_cannot_stand_for_gigabytes() {
 }
 
 #[test]
+fn a_long_actor_cannot_stand_for_gigabytes() {
+    let faults = |length| {
+        let mut doc = Automerge::new().with_actor(ActorId::from(vec![7; length]));
+        let hash = doc.empty_commit(Default::default());
+        let change = doc.get_change_by_hash(&hash).unwrap();
+        [
+            Batch::from_chunks(change.raw_bytes()).err(),
+            Snapshot::inspect(&doc.save()).err(),
+            Chunks::of_file(doc.bundle([hash]).unwrap().bytes()).1,
+        ]
+    };
+    assert_eq!(faults(256), [None, None, None]);
+    let (limit, unit) = (256, "bytes in an actor's id");
+    let too_long = Some(FormatError::TooLarge { limit, unit });
+    assert_eq!(faults(257), [(); 3].map(|()| too_long.clone()));
+}
+
+#[test]
 fn a_boolean_column_that_is_cut_short_is_refused() {
     assert_eq!(
         faults(0x34, &[0xff]),
