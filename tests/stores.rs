@@ -71,6 +71,7 @@ on_both!(
     marks_outlast_a_run_and_not_a_rollback,
     the_catalogue_lists_what_is_present,
     any_writes_read_back_as_in_a_model,
+    a_question_asked_again_sees_each_write_and_rollback,
     a_space_counts_its_bytes,
     damage_concerns_one_record,
     keys_are_kept_in_ranges_and_outlast_their_replies,
@@ -127,6 +128,42 @@ fn marks_outlast_a_run_and_not_a_rollback(database: &Database) {
         known.map(|mark| store.knows(space, mark).unwrap()),
         [true, true, true, false, false, false]
     );
+}
+
+fn a_question_asked_again_sees_each_write_and_rollback(database: &Database) {
+    let mut store = database.open();
+    assert_eq!(store.space("s"), Ok(None));
+    let space = store.ensure_space("s").unwrap();
+    assert_eq!(store.space("s"), Ok(Some(space)));
+    assert_eq!(store.find_document(space, &[1; 16]), Ok(None));
+    let (_, doc) = add(&mut store, "s", 1, None);
+    assert_eq!(store.find_document(space, &[1; 16]), Ok(Some(doc)));
+    append(&mut store, (space, doc), b"1");
+    store.commit().unwrap();
+
+    let row = store.document(doc).unwrap();
+    store.name_document(doc, "x").unwrap();
+    assert_eq!(store.document(doc).unwrap().name.as_deref(), Some("x"));
+    store.rollback();
+    assert_eq!(store.document(doc), Ok(row));
+
+    let after = |store: &Store, pos| store.records(space, pos, 9).unwrap().len();
+    append(&mut store, (space, doc), b"2");
+    assert_eq!(
+        (after(&store, 1), store.body(space, 2)),
+        (1, Ok(b"2".into()))
+    );
+    store.remove(space, doc, 1, 1).unwrap();
+    store
+        .put(space, &record(1, doc), b"", Some(b"folded"))
+        .unwrap();
+    assert_eq!(after(&store, 0), 2);
+    append(&mut store, (space, doc), b"3");
+    store.remove(space, doc, 3, 3).unwrap();
+    assert_eq!(after(&store, 2), 0);
+    append(&mut store, (space, doc), b"4");
+    store.clear_document(space, doc).unwrap();
+    assert_eq!(after(&store, 3), 0);
 }
 
 fn the_catalogue_lists_what_is_present(database: &Database) {

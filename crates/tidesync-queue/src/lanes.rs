@@ -95,6 +95,10 @@ fn read_lane(row: &rusqlite::Row<'_>) -> rusqlite::Result<Lane> {
 impl Store {
     /// A document's lane, if it has one.
     pub fn lane(&self, remote: RemoteKey, doc: DocKey) -> Result<Option<Lane>> {
+        let (sqlite, any) = (&self.sqlite, "SELECT true FROM lanes LIMIT 1");
+        if (sqlite.recall(&sqlite.memo.has_lanes, &(), || sqlite.value(any, []))?).is_none() {
+            return Ok(None);
+        }
         let sql = select_lanes!("remote = ? AND doc = ?");
         self.sqlite.row(sql, params![remote, doc], read_lane)
     }
@@ -115,6 +119,7 @@ impl Store {
 
     /// Adds or replaces a lane.
     pub fn put_lane(&mut self, remote: RemoteKey, lane: &Lane) -> Result<()> {
+        self.sqlite.memo.has_lanes.take();
         let values = params![
             remote,
             lane.doc,
@@ -136,6 +141,7 @@ impl Store {
 
     /// Returns a document to its link's cursor.
     pub fn remove_lane(&mut self, remote: RemoteKey, doc: DocKey) -> Result<()> {
+        self.sqlite.memo.has_lanes.take();
         let sql = "DELETE FROM lanes WHERE remote = ? AND doc = ?";
         self.sqlite.write(sql, params![remote, doc]).map(drop)
     }

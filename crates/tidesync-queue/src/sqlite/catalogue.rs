@@ -1,4 +1,4 @@
-use rusqlite::params;
+use rusqlite::{Params, params};
 
 use super::Sqlite;
 use crate::{
@@ -34,13 +34,15 @@ fn read_document(row: &rusqlite::Row<'_>) -> rusqlite::Result<DocumentRow> {
 
 impl Catalogue for Sqlite {
     fn space(&self, name: &str) -> Result<Option<SpaceKey>> {
-        self.value("SELECT key FROM spaces WHERE name = ?", [name])
+        let sql = "SELECT key FROM spaces WHERE name = ?";
+        self.recall(&self.memo.space, name, || self.value(sql, [name]))
     }
 
     fn ensure_space(&mut self, name: &str) -> Result<SpaceKey> {
         if let Some(space) = self.space(name)? {
             return Ok(space);
         }
+        self.memo.space.take();
         self.write("INSERT INTO spaces (name) VALUES (?)", [name])?;
         match self.connection.last_insert_rowid() {
             key @ ..=SPACES_MAX => Ok(SpaceKey(key)),
@@ -55,12 +57,17 @@ impl Catalogue for Sqlite {
 
     fn find_document(&self, space: SpaceKey, id: &[u8; 16]) -> Result<Option<DocKey>> {
         let sql = "SELECT key FROM documents WHERE space = ? AND id = ?";
-        self.value(sql, params![space, id])
+        self.recall(&self.memo.doc_key, &(space, *id), || {
+            self.value(sql, params![space, id])
+        })
     }
 
     fn document(&self, doc: DocKey) -> Result<DocumentRow> {
-        self.row(select_documents!("WHERE d.key = ?"), [doc], read_document)?
-            .ok_or(StoreError::Damaged)
+        let sql = select_documents!("WHERE d.key = ?");
+        self.recall(&self.memo.document, &doc, || {
+            self.row(sql, [doc], read_document)?
+                .ok_or(StoreError::Damaged)
+        })
     }
 
     fn documents(&self, space: Option<SpaceKey>) -> Result<Vec<DocumentRow>> {
@@ -90,8 +97,7 @@ impl Catalogue for Sqlite {
 
     fn set_life(&mut self, doc: DocKey, life: Life, is_forgotten: bool) -> Result<()> {
         let sql = "UPDATE documents SET life = ?, forgotten = ? WHERE key = ?";
-        self.write(sql, params![life.0, is_forgotten, doc])
-            .map(drop)
+        self.update_document(sql, params![life.0, is_forgotten, doc])
     }
 
     fn add_document(
@@ -101,18 +107,20 @@ impl Catalogue for Sqlite {
         name: Option<&str>,
     ) -> Result<DocKey> {
         let sql = "INSERT INTO documents (space, id, name) VALUES (?, ?, ?)";
+        self.memo.doc_key.take();
         self.write(sql, params![space, id, name])?;
         Ok(DocKey(self.connection.last_insert_rowid()))
     }
 
     fn name_document(&mut self, doc: DocKey, name: &str) -> Result<()> {
         let sql = "UPDATE documents SET name = ? WHERE key = ? AND name IS NULL";
-        self.write(sql, params![name, doc]).map(drop)
+        self.update_document(sql, params![name, doc])
     }
 
     fn clear_document(&mut self, space: SpaceKey, doc: DocKey) -> Result<()> {
         self.end(space)?;
         self.count_bytes(space, 0, self.content_bytes(space, doc)?)?;
+        self.memo.written = None;
         self.write("DELETE FROM log WHERE doc = ?", [doc])?;
         self.write("DELETE FROM snapshots WHERE doc = ?", [doc])?;
         self.write("DELETE FROM lanes WHERE doc = ?", [doc])?;
@@ -139,7 +147,14 @@ impl Catalogue for Sqlite {
 
     fn set_suspects(&mut self, doc: DocKey, hashes: &[u8]) -> Result<()> {
         let sql = "UPDATE documents SET suspects = ? WHERE key = ?";
-        self.write(sql, params![hashes, doc]).map(drop)
+        self.update_document(sql, params![hashes, doc])
+    }
+}
+
+impl Sqlite {
+    fn update_document(&mut self, sql: &str, params: impl Params) -> Result<()> {
+        self.memo.document.take();
+        self.write(sql, params).map(drop)
     }
 }
 

@@ -7,6 +7,9 @@ use crate::{
     keys::POS_MAX,
 };
 
+/// A larger body takes longer to copy than its query would.
+const REMEMBERED_BYTES_MAX: usize = 4096;
+
 macro_rules! select_records {
     ($condition:literal) => {
         concat!(
@@ -90,17 +93,39 @@ impl Log for Sqlite {
         ];
         let sql = "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         self.write(sql, values)?;
+        let small = body.filter(|body| body.len() <= REMEMBERED_BYTES_MAX);
+        self.memo.written = small.map(|body| {
+            let stored_size = Some(Checked::size(body));
+            (
+                space,
+                Record {
+                    stored_size,
+                    ..*record
+                },
+                body.to_vec(),
+            )
+        });
         self.count_bytes(space, body.map_or(0, Checked::size) + RECORD_OVERHEAD, 0)
     }
 
     fn remove(&mut self, space: SpaceKey, doc: DocKey, first: Pos, last: Pos) -> Result<()> {
         self.count_bytes(space, 0, self.record_bytes(space, doc, first, last)?)?;
+        self.memo.written = None;
         let sql = "DELETE FROM log WHERE doc = ? AND place BETWEEN ? AND ?";
         self.write(sql, params![doc, space.place(first), space.place(last)])
             .map(drop)
     }
 
     fn records(&self, space: SpaceKey, after: Pos, limit: u32) -> Result<Vec<Record>> {
+        if let Some((record, _)) = self.just_written(space, after.saturating_add(1))
+            && self
+                .ends
+                .get(&space)
+                .is_some_and(|end| end.pos == record.pos)
+            && limit > 0
+        {
+            return Ok(vec![*record]);
+        }
         let sql = select_records!("place > ? AND place <= ? ORDER BY place");
         self.first_records(sql, [space.place(after), space.place(POS_MAX)], limit)
     }
@@ -126,6 +151,9 @@ impl Log for Sqlite {
     }
 
     fn body(&self, space: SpaceKey, pos: Pos) -> Result<Vec<u8>> {
+        if let Some((_, body)) = self.just_written(space, pos) {
+            return Ok(body.to_vec());
+        }
         self.blob(
             "SELECT body FROM log WHERE place = ? AND body NOT NULL",
             space.place(pos),
@@ -134,6 +162,12 @@ impl Log for Sqlite {
 }
 
 impl Sqlite {
+    /// A keystroke is sent in the turn that stores it, to each peer that has all before it.
+    fn just_written(&self, space: SpaceKey, pos: Pos) -> Option<(&Record, &[u8])> {
+        let (its_space, record, body) = self.memo.written.as_ref()?;
+        ((*its_space, record.pos) == (space, pos)).then_some((record, body))
+    }
+
     fn first_records(&self, sql: &str, bounds: [i64; 2], limit: u32) -> Result<Vec<Record>> {
         let mut statement = self.connection.prepare_cached(sql)?;
         let records = statement.query_map(bounds, read_record)?;

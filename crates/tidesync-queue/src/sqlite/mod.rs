@@ -3,6 +3,7 @@
 mod backup;
 mod catalogue;
 mod log;
+mod memo;
 mod open;
 mod seen;
 mod snapshots;
@@ -11,6 +12,7 @@ mod usage;
 
 use std::{collections::HashMap, fs::File, path::Path};
 
+use memo::Memo;
 pub use open::FORMAT_VERSION;
 use rusqlite::{Connection, OptionalExtension, Params, Row, config::DbConfig};
 
@@ -37,18 +39,9 @@ pub(crate) struct Sqlite {
     rows_committed: u64,
     log_pages: u32,
     pub(crate) memo: Memo,
+    is_writer: bool,
     /// Dropped last, so that the next writer finds the database closed.
     lock: Option<File>,
-}
-
-/// Answers that every operation of a flood would otherwise ask the database for again.
-#[derive(Debug, Default)]
-pub(crate) struct Memo {
-    /// The last range that a key was added to.
-    range: Option<seen::OpenRange>,
-    /// Whether any operation waits for another, if that is known.
-    pub(crate) has_needs: Option<bool>,
-    pub(crate) first_remote: Option<String>,
 }
 
 impl Tables for Sqlite {
@@ -58,6 +51,7 @@ impl Tables for Sqlite {
 
     fn commit(&mut self) -> Result<()> {
         if self.is_writing() {
+            self.memo.written = None;
             self.size_log()?;
             self.connection.prepare_cached("COMMIT")?.execute([])?;
         }
@@ -108,6 +102,7 @@ impl Sqlite {
             rows_committed: 0,
             log_pages: 0,
             memo: Memo::default(),
+            is_writer: false,
             lock: None,
         }
     }

@@ -90,6 +90,7 @@ impl Store {
         flush_leftovers(&connection)?;
 
         let mut store = Self::new(connection, epoch);
+        store.sqlite.is_writer = true;
         if !exists {
             store.sqlite.begin()?;
             store.sqlite.connection.execute_batch(&format!(

@@ -15,7 +15,8 @@ impl Usage for Sqlite {
     }
 
     fn space_bytes(&self, space: SpaceKey) -> Result<u64> {
-        let stored = self.value("SELECT bytes FROM spaces WHERE key = ?", [space])?;
+        let sql = "SELECT bytes FROM spaces WHERE key = ?";
+        let stored = self.recall(&self.memo.space_bytes, &space, || self.value(sql, [space]))?;
         let drift = self.drifts.get(&space).copied().unwrap_or(0);
         Ok(stored.unwrap_or(0u64).saturating_add_signed(drift))
     }
@@ -75,6 +76,7 @@ impl Sqlite {
             "UPDATE spaces SET bytes = max(0, bytes + ?) WHERE key = ?",
             self.drifts.remove(&space),
         );
+        self.memo.space_bytes.take();
         self.write(sql, params![drift.unwrap_or(0), space])
             .map(drop)
     }
