@@ -1,6 +1,6 @@
 use std::sync::{
     Arc,
-    atomic::{AtomicUsize, Ordering::SeqCst},
+    atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
 };
 
 use tokio::sync::Notify;
@@ -13,6 +13,8 @@ use tokio::sync::Notify;
 pub(crate) struct Gate {
     limit: usize,
     used: AtomicUsize,
+    /// From when it is full until a quarter is free, so that no one is woken for each charge.
+    is_shut: AtomicBool,
     room: Notify,
 }
 
@@ -25,6 +27,7 @@ impl Gate {
         Arc::new(Self {
             limit,
             used: AtomicUsize::new(0),
+            is_shut: AtomicBool::new(false),
             room: Notify::new(),
         })
     }
@@ -34,16 +37,18 @@ impl Gate {
     }
 
     pub(crate) async fn wait_for_room(&self) {
-        while self.is_full() {
+        while self.is_shut.load(SeqCst) {
             let room = self.room.notified();
-            if self.is_full() {
+            if self.is_shut.load(SeqCst) {
                 room.await;
             }
         }
     }
 
     pub(crate) fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
-        self.used.fetch_add(bytes, SeqCst);
+        if self.used.fetch_add(bytes, SeqCst) + bytes >= self.limit {
+            self.is_shut.store(true, SeqCst);
+        }
         Charge(self.clone(), bytes)
     }
 }
@@ -51,8 +56,8 @@ impl Gate {
 impl Drop for Charge {
     fn drop(&mut self) {
         let Self(gate, bytes) = self;
-        let before = gate.used.fetch_sub(*bytes, SeqCst);
-        if before >= gate.limit && before - *bytes < gate.limit {
+        let left = gate.used.fetch_sub(*bytes, SeqCst) - *bytes;
+        if left <= gate.limit / 4 * 3 && gate.is_shut.swap(false, SeqCst) {
             gate.room.notify_waiters();
         }
     }
