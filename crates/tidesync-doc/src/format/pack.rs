@@ -7,10 +7,11 @@
 mod packer;
 mod unpacker;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::RefCell};
 
 use packer::Packer;
 use unpacker::Unpacker;
+use zstd::bulk::{Compressor, Decompressor};
 
 use super::{
     Batch, Budget, FormatError, Hash,
@@ -19,7 +20,13 @@ use super::{
 };
 
 const COMPRESS_BYTES_MIN: usize = 96;
-const COMPRESSION_LEVEL: i32 = 3;
+
+// Making one asks the processor for its features, which in a virtual machine takes longer than
+// compressing a small stream.
+thread_local! {
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
 
 // How a column is written in a shape.
 const INLINE: u64 = 0;
@@ -78,7 +85,7 @@ impl Context {
 
 fn write_stream(stream: &[u8], packed: &mut Vec<u8>) {
     let compressed = (stream.len() >= COMPRESS_BYTES_MIN)
-        .then(|| zstd::bulk::compress(stream, COMPRESSION_LEVEL).ok())
+        .then(|| COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(stream).ok()))
         .flatten()
         .filter(|compressed| compressed.len() < stream.len());
     packed.unsigned((stream.len() as u64) << 1 | u64::from(compressed.is_some()));
@@ -98,7 +105,9 @@ fn read_stream<'a>(
     if tag & 1 == 0 {
         return packed.take(length).map(Cow::Borrowed);
     }
-    zstd::bulk::decompress(packed.bytes()?, length as usize)
+    let compressed = packed.bytes()?;
+    DECOMPRESSOR
+        .with_borrow_mut(|zstd| zstd.decompress(compressed, length as usize))
         .map(Cow::Owned)
         .map_err(|_| FormatError::Malformed("a stream does not decompress"))
 }
