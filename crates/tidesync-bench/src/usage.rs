@@ -10,7 +10,9 @@ pub(crate) struct Usage {
     pub cpu_ms: f64,
     pub resident_bytes: f64,
     pub peak_bytes: f64,
-    /// Heap and stacks, without the pages of code that the kernel takes back as it likes.
+    /// The pages of the program's own files, which processes share and the kernel can take back.
+    pub file_bytes: f64,
+    /// Heap and stacks.
     pub anonymous_bytes: f64,
 }
 
@@ -23,6 +25,7 @@ impl Usage {
             cpu_ms: ticks * 1e3 / clock_ticks_per_second() as f64,
             resident_bytes: bytes(&status, "VmRSS:").context("no memory use in /proc")?,
             peak_bytes: bytes(&status, "VmHWM:").context("no peak memory in /proc")?,
+            file_bytes: bytes(&status, "RssFile:").context("no mapped size in /proc")?,
             anonymous_bytes: bytes(&status, "RssAnon:").context("no heap size in /proc")?,
         })
     }

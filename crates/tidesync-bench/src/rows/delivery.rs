@@ -14,6 +14,7 @@ use crate::{
     scratch::store_bytes,
     system::SAMOD,
     target::{BEST, Target, YJS_ALONE},
+    usage::Usage,
 };
 
 pub(super) const BACKLOG: Workload = Workload {
@@ -53,8 +54,8 @@ pub(crate) struct Delivered {
     relay_store: PathBuf,
     acknowledged_ms: f64,
     compaction_ms: f64,
-    acknowledged_peak_bytes: f64,
-    compacted_peak_bytes: f64,
+    acknowledged: Usage,
+    compacted: Usage,
     device_bytes: f64,
     relay_bytes: f64,
 }
@@ -68,9 +69,9 @@ fn delivered<'a>(bench: &'a Bench) -> Result<&'a Delivered> {
         device.run(&[find(&id), Settle])?;
 
         let acknowledged_ms = relay.time_delivery(&device, &relay.url)?;
-        let acknowledged_peak_bytes = relay.process.usage()?.peak_bytes;
+        let acknowledged = relay.process.usage()?;
         let compaction_ms = relay.process.time(&[Settle])?;
-        let compacted_peak_bytes = relay.process.usage()?.peak_bytes;
+        let compacted = relay.process.usage()?;
         device.run(&[Disconnect, Settle, Close])?;
         relay.process.run(&[Close])?;
 
@@ -85,8 +86,8 @@ fn delivered<'a>(bench: &'a Bench) -> Result<&'a Delivered> {
             relay_store,
             acknowledged_ms,
             compaction_ms,
-            acknowledged_peak_bytes,
-            compacted_peak_bytes,
+            acknowledged,
+            compacted,
         })
     })
 }
@@ -179,12 +180,25 @@ pub(super) const RELAY_MEMORY: Workload = Workload {
     tidesync_only: false,
     metrics: &[
         bytes("Relay peak until acknowledged", &[Target::beats(4.0, BEST)]),
+        bytes("That peak, less the program's files", &[]),
         bytes(
             "Relay peak with compaction",
             &[Target::near(1.2, Limit::LoadPeak)],
         ),
     ],
-    run: |bench| delivered(bench).map(|d| vec![d.acknowledged_peak_bytes, d.compacted_peak_bytes]),
+    run: |bench| {
+        let Delivered {
+            acknowledged,
+            compacted,
+            ..
+        } = delivered(bench)?;
+        let own_bytes = acknowledged.peak_bytes - acknowledged.file_bytes;
+        Ok(vec![
+            acknowledged.peak_bytes,
+            own_bytes,
+            compacted.peak_bytes,
+        ])
+    },
 };
 
 pub(super) const IDLE_CONNECTIONS: Workload = Workload {
