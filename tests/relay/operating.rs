@@ -176,6 +176,19 @@ async fn tls_needs_a_trusted_certificate_for_the_right_name() {
 }
 
 #[tokio::test]
+async fn an_edit_for_a_space_that_is_not_served_needs_attention() {
+    let folder = Folder::new();
+    let (_relay, url) = folder.relay_with("relay", Listen::new("127.0.0.1:0")).await;
+    let edit = ["edit", "team/x", "--remote", &url];
+    let ran = folder.run_with("a", &edit, keystroke(0)).await;
+    ran.fails(3, "does not serve the space team");
+    assert_eq!(
+        folder.run("a", &["get", "team/x", "/body"]).await.json(),
+        "x"
+    );
+}
+
+#[tokio::test]
 async fn an_untrusted_certificate_needs_attention() {
     let folder = Folder::new();
     let [ours, other] =

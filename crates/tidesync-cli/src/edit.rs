@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use indicatif::ProgressBar;
-use tidesync::{Doc, DocRef, Error, Receipt, Replica};
+use tidesync::{Doc, DocRef, Error, Receipt, RemoteStatus, Replica};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinHandle,
@@ -196,7 +196,8 @@ async fn explain_waiting(replica: &Replica, bar: &ProgressBar) {
     });
     while let Some(status) = statuses.next().await {
         bar.set_message(format!("and {} to deliver", status.pending));
-        if needs_sign_in(&status) || status.remotes.iter().any(|remote| remote.untrusted) {
+        let is_hopeless = |remote: &RemoteStatus| remote.untrusted || !remote.denied.is_empty();
+        if needs_sign_in(&status) || status.remotes.iter().any(is_hopeless) {
             return;
         }
     }

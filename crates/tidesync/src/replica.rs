@@ -265,7 +265,7 @@ impl Replica {
     }
 
     /// Like [`compact`](Self::compact), and also for the documents that this run has not touched.
-    /// It also checks now that changes from elsewhere load, which otherwise waits for a quiet minute.
+    /// Nor does it leave for a quiet minute the check that changes from elsewhere load.
     pub async fn compact_all(&self) -> Result<()> {
         self.shared
             .engine

@@ -7,7 +7,7 @@ use tidesync_queue::{
     LaneState, OperationRow, OperationState, Origin, Record, SpaceKey, Store, StoreError,
 };
 
-use crate::{engine::Engine, remote::RemoteState};
+use crate::{Space, engine::Engine, remote::RemoteState};
 
 /// A replica at one moment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -52,6 +52,8 @@ pub struct RemoteStatus {
     pub needs_sign_in: bool,
     /// Its TLS certificate was not accepted at the last connection. Nothing is sent to it meanwhile.
     pub untrusted: bool,
+    /// The spaces that it does not serve, or not to this user, as of the present connection.
+    pub denied: Vec<Space>,
     /// Why the last connection failed or ended, until the next one works.
     pub last_error: Option<String>,
 }
@@ -228,6 +230,7 @@ impl Status {
                 last_error: state.and_then(RemoteState::last_error),
                 needs_sign_in: state.is_some_and(RemoteState::needs_sign_in),
                 untrusted: state.is_some_and(RemoteState::is_untrusted),
+                denied: standing.map_or_else(Vec::new, |standing| standing.denied.clone()),
                 name,
             });
         }
