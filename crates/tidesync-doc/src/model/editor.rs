@@ -125,9 +125,17 @@ impl Editor {
     pub(super) fn path_to_write<'p>(&mut self, path: &'p str) -> Result<&'p Pointer, DocError> {
         let path = path::parse(path)?;
         if let Some((above, merged)) = self.source()?.merged_on(path)? {
-            self.write(&above, merged, false)?;
+            self.store_merged(&above, merged)?;
         }
         Ok(path)
+    }
+
+    /// Runs a step on the stored values, which no merge function changes.
+    pub(super) fn without_policies<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        let policies = std::mem::take(&mut self.policies);
+        let result = step(self);
+        self.policies = policies;
+        result
     }
 
     /// The id of the map, list or text at `path`.

@@ -11,6 +11,12 @@ use super::{DocError, Editor};
 /// and the counter of its copy.
 const MOVED: &str = "moved";
 
+/// Adds a move to a change's message, given the counter of the copy.
+pub(super) fn note(message: &mut Option<String>, original: &ObjId, copy: u64) {
+    let message = message.get_or_insert_with(|| MOVED.into());
+    let _ = write!(message, " {original}>{copy}");
+}
+
 /// The originals and copies that a change's message names.
 pub(super) fn moves_in<'a>(
     message: Option<&'a str>,
@@ -31,8 +37,7 @@ impl Editor {
     /// Records that the item which this edit has just put at `path` is a copy of `original`.
     pub(super) fn note_move(&mut self, original: &ObjId, path: &Pointer) -> Result<(), DocError> {
         if let Some(ObjId::Id(copy, ..)) = self.object_at(path)? {
-            let message = self.draft.message.get_or_insert_with(|| MOVED.into());
-            let _ = write!(message, " {original}>{copy}");
+            note(&mut self.draft.message, original, copy);
         }
         Ok(())
     }

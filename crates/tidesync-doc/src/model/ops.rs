@@ -79,6 +79,10 @@ impl Ops {
         self
     }
 
+    pub(super) fn message(&mut self) -> &mut Option<String> {
+        &mut self.0.message
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.0.operations.is_empty()
     }

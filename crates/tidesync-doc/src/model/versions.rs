@@ -106,10 +106,7 @@ impl Editor {
     /// It takes back everyone's later edits; the history keeps them.
     pub fn revert(&mut self, version: &[ChangeHash]) -> Result<(), DocError> {
         // Patches speak of stored values, so no merge function may come between.
-        let policies = std::mem::take(&mut self.policies);
-        let reverted = self.revert_stored(version);
-        self.policies = policies;
-        reverted
+        self.without_policies(|editor| editor.revert_stored(version))
     }
 
     fn revert_stored(&mut self, version: &[ChangeHash]) -> Result<(), DocError> {

@@ -115,6 +115,22 @@ fn merged_containers_are_read_and_updated_as_merged() {
 }
 
 #[test]
+fn storing_a_merged_container_keeps_an_edit_that_is_under_way_in_the_winner() {
+    let values = [json!({"a": 1}).into(), json!({"b": 2}).into()];
+    let (mut a, mut b) = clash("/map/inner", values);
+    let edit = a.edit(|d| {
+        policy("", Policy::join(" / ")).govern(d);
+        d.put("/map/inner/x", 3)
+    });
+    edit.unwrap();
+    b.edit(|d| d.put("/map/inner/y", 4)).unwrap();
+    meet(&mut a, &mut b);
+    assert_eq!(a.json()["map"]["inner"], json!({"b": 2, "x": 3, "y": 4}));
+    assert_eq!(a.conflicts(), []);
+    a.assert_sound();
+}
+
+#[test]
 fn patches_tell_of_a_conflict_on_both_sides() {
     let (mut a, mut b) = pair(|d| d.put("/n", 0));
     for (device, n) in [(&mut a, 1), (&mut b, 2)] {

@@ -145,6 +145,54 @@ fn adding_to_a_set_moves_nothing_and_so_undoes_no_removal() {
 }
 
 #[test]
+fn a_set_changes_the_item_that_is_meant_and_no_other() {
+    #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+    enum Right {
+        Read(String),
+        Write(String),
+    }
+    let (mut a, _) = pair(|d| d.put("/rights", json!([{"Write": "x"}, {"Read": "y"}])));
+    a.update("/rights", |set: &mut BTreeSet<Right>| drop(set.pop_first()));
+    assert_eq!(a.json()["rights"], json!([{"Write": "x"}]));
+
+    #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+    struct Cell {
+        x: u8,
+        y: u8,
+    }
+    let mut cells = vec![
+        json!({"x": 2, "y": 2}),
+        json!({"x": 1, "y": 1, "note": "unknown"}),
+        json!({"x": 1, "y": 2}),
+        json!({"x": 2, "y": 1}),
+        json!({"x": 2, "y": 2}),
+    ];
+    a.edit(|d| d.put("/cells", json!(cells))).unwrap();
+    a.update("/cells", |set: &mut BTreeSet<Cell>| {
+        assert!(set.insert(Cell { x: 0, y: 0 }))
+    });
+    cells[4] = json!({"x": 0, "y": 0});
+    assert_eq!(a.json()["cells"], json!(cells));
+}
+
+#[test]
+fn a_list_that_is_tidied_as_it_is_read_is_no_set() {
+    #[derive(Serialize, Deserialize)]
+    #[serde(from = "Vec<Option<String>>")]
+    struct Tidy(Vec<String>);
+    impl From<Vec<Option<String>>> for Tidy {
+        fn from(items: Vec<Option<String>>) -> Self {
+            Self(items.iter().flatten().map(|it| it.to_lowercase()).collect())
+        }
+    }
+    for stored in [json!(["a", null, "b", "a"]), json!(["A", "b", "a"])] {
+        let (mut a, _) = pair(|d| d.put("/list", stored));
+        a.update("/list", |list: &mut Tidy| list.0.insert(0, "z".into()));
+        assert_eq!(a.json()["list"], json!(["z", "a", "b", "a"]));
+    }
+}
+
+#[test]
 fn a_number_is_written_however_little_it_changes() {
     let mut a = Device::new(1);
     for (old, new) in [

@@ -74,6 +74,36 @@ fn undoing_a_move_never_doubles_the_item() {
 }
 
 #[test]
+fn an_item_comes_back_once_whatever_a_step_did_after_moving_it() {
+    type List = Vec<serde_json::Value>;
+    type Edit = fn(&mut Editor) -> Result<(), DocError>;
+    let start = json!([{"id": 1}, {"id": 2}, {"id": 3}]);
+    let afterwards: [Edit; 4] = [
+        |_| Ok(()),
+        |d| d.update("/list", |list: &mut List| list.rotate_left(1)),
+        |d| d.delete("/list/0"),
+        |d| d.put("/list/0", json!({"id": 4})),
+    ];
+    for then in afterwards {
+        let (mut a, mut b) = pair(|d| d.put("/list", start.clone()));
+        a.doc.begin_step();
+        let rotate = |list: &mut List| list.rotate_right(1);
+        a.edit(|d| d.update("/list", rotate).and(then(d))).unwrap();
+        let moved = a.json();
+        for (direction, expected) in [(Undo, &start), (Redo, &moved["list"]), (Undo, &start)] {
+            assert!(a.go(direction));
+            assert_eq!(a.json()["list"], *expected);
+        }
+        meet(&mut a, &mut b);
+        b.edit(|d| d.put("/list/2/n", 1)).unwrap();
+        meet(&mut a, &mut b);
+        a.go(Redo);
+        let list: List = a.view().get_as("/list").unwrap();
+        assert_eq!(list.iter().filter(|item| item["id"] == 3).count(), 1);
+    }
+}
+
+#[test]
 fn undo_leaves_what_others_wrote() {
     let (mut a, mut b) = pair(|d| d.put("/title", "old").and(d.push("/items", 0)));
     a.doc.begin_step();

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use automerge::{Automerge, ObjId, ObjType, Prop, ReadDoc, legacy::OpType};
 pub use copy::ConflictedCopy;
+use jsonptr::Pointer;
 pub use policy::{Policies, Policy};
 pub(super) use removals::Removals;
 use serde::Serialize;
@@ -51,12 +52,7 @@ impl View<'_> {
     pub fn conflicts(&self, path: &str) -> Result<Vec<Conflict>, DocError> {
         let path = path::parse(path)?;
         let source = self.source.unmerged();
-        let mut places = Vec::new();
-        if let Some((above, last)) = path.split_back()
-            && let Some((kind, parent)) = source.find(above)?
-        {
-            places.extend(path::prop_in(&kind, &last).map(|prop| (parent, prop)));
-        }
+        let mut places = Vec::from_iter(place_of(source, path)?);
         if let Some(found) = source.find(path)? {
             contested_in(source, &found, 0, &mut places)?;
         }
@@ -76,6 +72,18 @@ impl View<'_> {
         let conflicts = conflicts.into_values();
         Ok(conflicts.filter(|it| !it.losers.is_empty()).collect())
     }
+}
+
+/// The key or item that a path names, if its container is there.
+fn place_of(
+    source: Source<'_, impl ReadDoc>,
+    path: &Pointer,
+) -> Result<Option<(ObjId, Prop)>, DocError> {
+    let Some((above, last)) = path.split_back() else {
+        return Ok(None);
+    };
+    let parent = source.find(above)?;
+    Ok(parent.and_then(|(kind, parent)| Some((parent, path::prop_in(&kind, &last)?))))
 }
 
 /// Gathers the keys and items below a value that hold more than one value.
@@ -182,6 +190,18 @@ impl Editor {
             Some(value) => self.write(&path, value, false),
             None => self.with_pen(|pen| pen.delete(&site.parent, prop)),
         }
+    }
+
+    /// Settles a conflict with what its merge function gives.
+    pub(super) fn store_merged(&mut self, path: &Pointer, merged: Value) -> Result<(), DocError> {
+        let source = self.source()?.unmerged();
+        let (parent, prop) = place_of(source, path)?.ok_or_else(|| path::missing(path))?;
+        let rivals = source.rivals(&parent, prop)?;
+        if !rivals.last().is_some_and(|(winner, _)| winner.is_object()) {
+            return self.write(path, merged, false);
+        }
+        self.remove_losers(&Vec::from_iter(rivals.into_iter().map(|(_, id)| id)))?;
+        self.without_policies(|editor| editor.set(path.as_str(), &merged))
     }
 
     /// The winner stays the object that it is, so edits that are under way in it still land.

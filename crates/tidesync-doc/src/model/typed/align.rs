@@ -5,9 +5,10 @@
 
 use std::{collections::VecDeque, ops::Range};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::node::Node;
+use crate::Value;
 
 /// The most pairs of items that are compared for likeness in one gap.
 const COMPARISONS_MAX: usize = 10_000;
@@ -50,10 +51,39 @@ pub(super) fn fates(old: &[Node], new: &[Node]) -> Vec<Fate> {
     fates
 }
 
-/// Whether a type read the stored items as a set does: in its own order, or without duplicates.
-pub(super) fn is_set_of(stored: &[Node], read: &[Node]) -> bool {
-    let has_moved = |fate: &Fate| matches!(fate, Fate::Moves(_));
-    read.len() < stored.len() || fates(stored, read).iter().any(has_moved)
+/// Where each item that a type has read is stored, if it read all of them but for duplicates.
+pub(super) fn places(stored: &[Value], read: &[Node]) -> Option<Vec<usize>> {
+    let as_stored = Vec::from_iter(stored.iter().map(Node::from));
+    let untyped = Vec::from_iter(read.iter().map(Node::untyped));
+    let mut pairing = Pairing::new(&as_stored, &untyped);
+    pairing.pair_by_identity();
+    pairing.pair_by_unique_field();
+    let (free, open) = (
+        pairing.open_old(0..stored.len()),
+        pairing.open_new(0..read.len()),
+    );
+    if free.len().saturating_mul(open.len()) <= COMPARISONS_MAX {
+        for to in open {
+            let fits =
+                |from: &&usize| !pairing.is_taken[**from] && read[to].reads_from(&stored[**from]);
+            if let Some(from) = free.iter().find(fits) {
+                pairing.pair(*from, to);
+            }
+        }
+    }
+    let place =
+        |(origin, node): (Option<usize>, &Node)| origin.filter(|at| node.reads_from(&stored[*at]));
+    let places: Vec<_> = pairing
+        .origins
+        .into_iter()
+        .zip(read)
+        .map(place)
+        .collect::<Option<_>>()?;
+    let found = HashSet::from_iter(places.iter().map(|at| &as_stored[*at]));
+    as_stored
+        .iter()
+        .all(|item| found.contains(item))
+        .then_some(places)
 }
 
 /// A set's order means nothing, so none of its items moves.

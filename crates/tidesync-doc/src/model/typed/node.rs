@@ -79,10 +79,13 @@ impl Node {
                 self.to_bytes().as_ref() == Some(b)
             }
             (Self::Map(a) | Self::Struct(a) | Self::Variant(a), Value::Map(b)) => {
-                a.iter().all(|(key, node)| {
-                    *node == Self::Absent || b.get(&**key).is_none_or(|b| node.reads_from(b))
-                })
+                let may_default = !matches!(self, Self::Variant(_));
+                (a.iter())
+                    .all(|(key, node)| b.get(&**key).map_or(may_default, |b| node.reads_from(b)))
             }
+            // What serde is commonly told to skip.
+            (Self::Absent, Value::Null | Value::Bool(false) | Value::Int(0)) => true,
+            (Self::Absent, _) => stored.is_empty() || stored.as_str() == Some(""),
             _ => false,
         }
     }

@@ -120,17 +120,27 @@ impl<'a> Writer<'a> {
         if is_in_order && (old.iter().zip(stored)).any(|(node, value)| *node != value.into()) {
             return self.rearrange(stored, old, align::fates(old, new).into_iter().zip(new));
         }
-        // What is stored has no types, so it is compared with the new items without theirs.
-        let untyped = |nodes: &[Node]| Vec::from_iter(nodes.iter().map(Node::untyped));
-        let as_stored = Vec::from_iter(stored.iter().map(Node::from));
-        if is_in_order || !align::is_set_of(&as_stored, &untyped(old)) {
-            let fates = align::fates(&as_stored, &untyped(new));
-            return self.rearrange(stored, &as_stored, fates.into_iter().zip(new));
+        if !is_in_order && let Some(places) = align::places(stored, old) {
+            return self.set(stored, places.into_iter().zip(old), new);
         }
-        let fates = align::fates_in_set(&as_stored, &untyped(new));
-        let mut items = Vec::from_iter(fates.into_iter().zip(new));
+        // What is stored has no types, so it is compared with the new items without theirs.
+        let as_stored = Vec::from_iter(stored.iter().map(Node::from));
+        let fates = align::fates(&as_stored, &Vec::from_iter(new.iter().map(Node::untyped)));
+        self.rearrange(stored, &as_stored, fates.into_iter().zip(new))
+    }
+
+    /// A set reads its items in an order of its own. They stay as stored, and new ones follow.
+    fn set<'n>(
+        &mut self,
+        stored: &[Value],
+        read: impl Iterator<Item = (usize, &'n Node)>,
+        new: &[Node],
+    ) -> Result<(), DocError> {
+        let mut old = vec![Node::Absent; stored.len()];
+        read.for_each(|(place, node)| old[place] = node.clone());
+        let mut items = Vec::from_iter(align::fates_in_set(&old, new).into_iter().zip(new));
         items.sort_by_key(|(fate, _)| *fate);
-        self.rearrange(stored, &as_stored, items.into_iter())
+        self.rearrange(stored, &old, items.into_iter())
     }
 
     /// Makes a list of these items, each of which comes from an old one or is new.

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::step::{Effect, Write};
 use crate::model::{
-    DEPTH_MAX, DocError, Mark, Value,
+    DEPTH_MAX, DocError, Mark, Value, moves,
     ops::{self, Ops, Slot},
     path::Found,
     source::Source,
@@ -141,9 +141,14 @@ impl<'a> Inverter<'a> {
         Ok((source.read(now, 0)?).looks_like(&source.at(&step_end).read(&then, 0)?))
     }
 
+    /// The object that now stands for the one that `made` made.
+    fn present(&self, made: &OpId) -> ObjId {
+        ops::public_object(&self.stand_ins.object(&ObjectId::Id(made.clone())))
+    }
+
     /// Whether the copy of a moved item is there to be taken back, and the original is due.
     fn takes_back(&self, copy: &OpId, write: &Write) -> Result<bool, DocError> {
-        let id = ops::public_object(&self.stand_ins.object(&ObjectId::Id(copy.clone())));
+        let id = self.present(copy);
         let is_there = Source::plain(self.doc).locate(&id)?.1;
         let now = (automerge::Value::Object(self.doc.object_type(&id)?), id);
         Ok(is_there && self.is_as_written(&now, copy, write)?)
@@ -174,7 +179,12 @@ impl<'a> Inverter<'a> {
             }
             _ => Target::After(write.slot.clone()),
         };
-        self.restore(&old, target, 0).map(drop)
+        let restored = self.restore(&old, target, 0)?;
+        if let (Some(copy), Key::Seq(ElementId::Id(restored))) = (&write.copy, restored.key) {
+            let copy = self.present(copy);
+            moves::note(self.ops.message(), &copy, restored.0);
+        }
+        Ok(())
     }
 
     /// The value that `id` wrote if the slot still holds it, and whether it holds others too.

@@ -45,7 +45,7 @@ pub(super) struct Write {
     pub(super) replaced: Option<OpId>,
     /// The value that it left there.
     pub(super) written: Option<OpId>,
-    /// The copy of the replaced value, if the step moved it.
+    /// The copy of the replaced value, if the step moved it and left it there.
     pub(super) copy: Option<OpId>,
     pub(super) when: Arc<Moment>,
 }
@@ -64,7 +64,7 @@ impl Step {
         // An object that the step made goes whole, so what it did in there does not matter.
         let mut made = HashSet::default();
         let mut effect_on = HashMap::default();
-        let mut step_start = None;
+        let (mut step_start, mut copies) = (None, HashMap::default());
         for hash in hashes {
             let change = doc.get_change_by_hash(hash).ok_or_else(lost)?;
             let before = change.deps().to_vec();
@@ -74,7 +74,7 @@ impl Step {
                 after: *hash,
                 step_end: *hashes.last().unwrap_or(hash),
             });
-            let mut copies = HashMap::from_iter(moves_in(change.message(), change.actor_id()));
+            copies.extend(moves_in(change.message(), change.actor_id()));
             for (id, op) in ops::numbered(&change) {
                 if matches!(op.action, OpType::Make(_)) {
                     made.insert(ObjectId::Id(id.clone()));
@@ -107,11 +107,10 @@ impl Step {
                     }
                     action => {
                         let index = *effect_on.entry(slot.clone()).or_insert_with(|| {
-                            let replaced = op.pred.into_iter().max();
                             effects.push(Effect::Wrote(Write {
                                 slot,
-                                copy: replaced.as_ref().and_then(|id| copies.remove(id)),
-                                replaced,
+                                replaced: op.pred.into_iter().max(),
+                                copy: None,
                                 written: None,
                                 when: when.clone(),
                             }));
@@ -124,6 +123,22 @@ impl Step {
                 }
             }
         }
+        link_copies(&mut effects, &copies);
         Ok(Self { effects, marks })
+    }
+}
+
+/// A step may move an item several times, and then remove it.
+fn link_copies(effects: &mut [Effect], copies: &HashMap<OpId, OpId>) {
+    let writes = effects.iter_mut().filter_map(|effect| match effect {
+        Effect::Wrote(write) if !copies.is_empty() => Some(write),
+        _ => None,
+    });
+    let writes = Vec::from_iter(writes);
+    let left = HashSet::from_iter(writes.iter().filter_map(|write| write.written.clone()));
+    for write in writes {
+        let first = write.replaced.as_ref().and_then(|id| copies.get(id));
+        let last = std::iter::successors(first, |copy| copies.get(copy)).last();
+        write.copy = last.filter(|copy| left.contains(copy)).cloned();
     }
 }
