@@ -2,6 +2,8 @@
 //!
 //! A new format gets new fixtures beside the old ones, from
 //! `cargo test --test end_to_end formats -- --ignored`. Never replace one to make a test pass.
+//! PostgreSQL's is `pg_dump --inserts --no-owner` of the SQLite one, after emptying its
+//! `dead_letters` and `operations` and running `tidesync move-in`.
 
 mod messages;
 mod store;

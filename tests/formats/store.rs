@@ -239,3 +239,47 @@ async fn format_1_remembers_its_visitors() {
     let outcome = peer.offer(&mended, &invalid).await;
     assert!(matches!(outcome, wire::Outcome::Invalid(_)), "{outcome:?}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn format_1_opens_on_postgres() {
+    let (server, folder) = (
+        tidesync_testkit::postgres::Server::new().unwrap(),
+        copy_of(1),
+    );
+    let dump = std::fs::read_to_string(fixture("store-1.sql")).unwrap();
+    let dump = server
+        .write("dump.sql", &format!("SET ROLE tidesync; {dump}"))
+        .unwrap();
+    (server.run(
+        "psql",
+        &["--set=ON_ERROR_STOP=1", "--file", dump.to_str().unwrap()],
+    ))
+    .unwrap();
+    let (mut file, mut shared) = (
+        Reader::open(folder.db("old")).unwrap(),
+        Reader::open(server.url()).unwrap(),
+    );
+    let docs = shared.list(None).unwrap();
+    assert_eq!(docs, file.list(None).unwrap());
+    for doc in &docs {
+        let read = |reader: &mut Reader| reader.read(doc, |view| Ok((view.heads(), view.get("")?)));
+        assert_eq!(read(&mut shared), Ok(read(&mut file).unwrap()));
+    }
+
+    let config = Config {
+        keep_replies: Duration::from_secs(1 << 40),
+        ..quick()
+    };
+    let relay = Replica::open_with(server.url(), config).await.unwrap();
+    let url = relay.listen(any_port().tokens()).await.unwrap().url();
+    let guest = folder.open("guest").await;
+    guest
+        .connect(Dial::new(url).token(noted::<String>(&folder, "token")))
+        .unwrap();
+    assert_eq!(
+        soon(guest.send(guest_order()).await.unwrap().reply()).await,
+        Ok(1)
+    );
+    push(&relay, "work/long", [1]).await.saved().await.unwrap();
+}

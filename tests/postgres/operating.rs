@@ -94,6 +94,40 @@ async fn a_sqlite_relay_moves_in_with_its_tokens_keys_and_cursors() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn commands_work_beside_a_relay_on_a_partitioned_log_with_a_host_down() {
+    let (server, folder) = site();
+    let (_port, down) = closed_port();
+    let db = (server.url()).replace('@', &format!("@{},", down.trim_start_matches("ws://")));
+    run_on(&db, &["token", "add", "--all-spaces"]).await.ok();
+    let docs = include_str!("../../docs/postgres.md");
+    let (recipe, _) = docs
+        .split_once("```sql")
+        .unwrap()
+        .1
+        .split_once("```")
+        .unwrap();
+    server.sql(&format!("SET ROLE tidesync; {recipe}")).unwrap();
+    let relay = Replica::open_with(&db, quick()).await.unwrap();
+    let url = relay.listen(any_port()).await.unwrap().url();
+    let a = folder.synced("a", &url).await;
+    deliver(&a, "notes", 0..600).await;
+
+    let files = folder.path().join("files");
+    let files = files.to_str().unwrap();
+    run_on(&db, &["compact"]).await.ok();
+    run_on(&db, &["export", files]).await.ok();
+    run_on(&db, &["import", files, "--space", "copies"])
+        .await
+        .ok();
+    run_on(&db, &["rm", "notes"]).await.ok();
+    let copy = run_on(&db, &["ls"]).await.ok();
+    assert_eq!(stored_items(&server, copy.trim()), Vec::from_iter(0..600));
+    eventually(async || !a.contains("notes").await.unwrap()).await;
+    run_on(&db, &["check"]).await.ok();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn commands_say_what_is_wrong_and_never_the_password() {
     let server = Server::new().unwrap();
     let db = server.url();

@@ -130,17 +130,22 @@ async fn every_handler_finds_the_relays_own_role_and_settings() {
         "CREATE ROLE tenant ROLE tidesync; ALTER DATABASE relay SET synchronous_commit = local";
     server.sql(weaken).unwrap();
     let (_shop, url) = shop(&server).await;
-    let a = folder.synced("a", &url).await;
+    let a = folder.open_with("a", unforgiving()).await;
+    a.connect(url).unwrap();
     let note = "UPDATE orders SET what = current_setting('synchronous_commit')";
     for then in [
         "SET LOCAL ROLE tenant",
         "SET search_path = ''; SET synchronous_commit = off",
+        "ROLLBACK; SET synchronous_commit = off",
         note,
     ] {
         let order = Operation::create("orders").json(&then);
-        soon(a.send(order).await.unwrap().reply::<i64>())
-            .await
-            .unwrap();
+        let outcome = soon(a.send(order).await.unwrap().outcome()).await;
+        assert_eq!(
+            outcome.is_err(),
+            then.starts_with("ROLLBACK"),
+            "{outcome:?}"
+        );
     }
     let found = server.sql("SELECT string_agg(what, ' ') FROM orders");
     assert_eq!(found.unwrap(), "on on on");
@@ -161,6 +166,29 @@ async fn a_database_that_is_lost_under_a_handler_uses_no_attempt() {
         .unwrap();
     assert_eq!(soon(receipt.reply::<i64>()).await.unwrap(), 2);
     assert_eq!(server.sql("SELECT count(*) FROM orders").unwrap(), "1");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn an_async_handler_that_two_relays_run_at_once_has_one_reply() {
+    let (server, folder) = site();
+    let both = std::sync::Arc::new(tokio::sync::Barrier::new(2));
+    let send = async |name: &'static str| {
+        let both = both.clone();
+        let handlers = Handlers::default().on_async("mail", move |_| {
+            let both = both.clone();
+            async move {
+                both.wait().await;
+                Reply::json(&name)
+            }
+        });
+        let (_relay, url) = relay_with(&server, any_port().handlers(handlers)).await;
+        let device = folder.synced(name, &url).await;
+        let receipt = device.send(Operation::create("mail").key("one")).await;
+        soon(receipt.unwrap().reply::<String>()).await.unwrap()
+    };
+    let (a, b) = tokio::join!(send("a"), send("b"));
+    assert_eq!(a, b);
 }
 
 #[tokio::test]

@@ -297,3 +297,28 @@ async fn a_relays_own_edit_of_an_invalid_change_is_set_aside_with_it() {
     ));
     assert_eq!(stored_items(&server, "notes"), Vec::from_iter(0..300));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_commit_is_announced_to_siblings() {
+    use tidesync_queue::Shared;
+    let (server, folder) = site();
+    let ((_relay, url), (tell, mut told)) = (
+        relay(&server).await,
+        tokio::sync::watch::channel(Vec::new()),
+    );
+    let mut sibling = tidesync_postgres::Postgres::open(&server.url()).unwrap();
+    sibling.listen(Box::new(move |word| drop(tell.send(word))));
+    let a = folder.synced("a", &url).await;
+    // The sibling may not be listening yet.
+    eventually(async || {
+        deliver(&a, "notes", [1]).await;
+        told.has_changed().unwrap()
+    })
+    .await;
+    assert!(
+        told.borrow_and_update()
+            .windows(7)
+            .any(|bytes| bytes == b"default")
+    );
+}

@@ -23,10 +23,11 @@ use crate::{
 const GUARD: &str = "DECLARE tidesync_guard CURSOR WITH HOLD FOR
                      SELECT ('a handler must not commit, in process ' || pg_backend_pid())::integer";
 
-/// Deferred constraints are checked here, so that the handler fails and not the commit. Its role and
-/// settings must reach neither the commit nor the next handler.
-const FAREWELL: &str =
-    "SET CONSTRAINTS ALL IMMEDIATE; CLOSE tidesync_guard; RESET ROLE; RESET ALL;";
+/// Deferred constraints are checked here, so that the handler fails and not the commit.
+const FAREWELL: &str = "SET CONSTRAINTS ALL IMMEDIATE; CLOSE tidesync_guard;";
+
+/// A handler's role and settings must reach neither the commit nor the next handler.
+const RESET: &str = "RESET ROLE; RESET ALL;";
 
 /// Past this, the connection's own timeouts could end the whole turn before the handler's limit.
 const LIMIT_MAX: Duration = Duration::from_secs(10);
@@ -81,7 +82,7 @@ impl Transaction {
 
     /// If it was the connection that failed, the rollback that follows finds that out.
     fn see_off(&mut self) -> Result<Result<(), Mishap>> {
-        let farewell = [FAREWELL, SETTINGS].concat();
+        let farewell = [FAREWELL, RESET, SETTINGS].concat();
         let left = self
             .connection
             .with_client(async |client| Ok(client.batch_execute(&farewell).await))?;
@@ -94,6 +95,9 @@ impl Transaction {
     /// The transaction holds nothing but the guest's work, so all of it goes.
     pub(crate) fn undo_guest(&mut self) -> Result<()> {
         self.open = Open::default();
-        self.connection.end("ROLLBACK")
+        self.connection.end("ROLLBACK")?;
+        // The guest may have ended the transaction itself, and changed them after that.
+        let reset = [RESET, SETTINGS].concat();
+        (self.connection).with_client(async |client| client.batch_execute(&reset).await)
     }
 }
