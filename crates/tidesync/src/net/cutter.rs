@@ -137,3 +137,70 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Cutter<S> {
         Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::{StreamExt, executor::block_on};
+    use proptest::{collection::vec, prelude::*};
+    use tidesync_sync::wire::Joiner;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio_tungstenite::{
+        WebSocketStream,
+        tungstenite::protocol::{Role, frame::Frame},
+    };
+
+    use super::*;
+
+    /// All that the cutter gives for bytes that arrive so many at a time.
+    fn cut(bytes: &[u8], at_a_time: usize) -> Vec<u8> {
+        let (mut near, far) = tokio::io::duplex(at_a_time);
+        let (mut cutter, mut cut) = (Cutter::new(far), Vec::new());
+        cutter.is_on = true;
+        let write = async move { near.write_all(bytes).await };
+        let read = async {
+            let _ = cutter.read_to_end(&mut cut).await;
+            drop(cutter);
+        };
+        let _ = block_on(futures::future::join(write, read));
+        cut
+    }
+
+    proptest! {
+        #![proptest_config(tidesync_testkit::seeded(200))]
+
+        #[test]
+        fn the_pieces_of_any_frames_join_to_their_messages(
+            messages in vec(vec(prop_oneof![0..200usize, 65_520..65_545usize, 131_060..131_070usize], 1..3), 1..3),
+            mask: [u8; 4],
+            at_a_time in prop_oneof![7..20usize, 500..70_000usize],
+        ) {
+            let (mut bytes, mut sent) = (Vec::new(), Vec::new());
+            for lengths in &messages {
+                let mut message = Vec::new();
+                for (index, length) in lengths.iter().enumerate() {
+                    let part = Vec::from_iter((0..*length).map(|at| (at % 251) as u8));
+                    message.extend(&part);
+                    let kind = if index == 0 { Data::Binary } else { Data::Continue };
+                    let part = Frame::message(part, OpCode::Data(kind), index + 1 == lengths.len());
+                    for mut frame in [Frame::pong(vec![1]), part] {
+                        frame.header_mut().mask = Some(mask);
+                        frame.format(&mut bytes).unwrap();
+                    }
+                }
+                sent.push(message);
+            }
+            let (cut, config) = (Cursor::new(cut(&bytes, at_a_time)), crate::net::socket::config());
+            let socket = block_on(WebSocketStream::from_raw_socket(cut, Role::Server, Some(config)));
+            let pieces = futures::executor::block_on_stream(socket.fuse()).map_while(Result::ok);
+            let mut joiner = Joiner::new(0);
+            let pieces = pieces.filter(|piece| piece.is_binary());
+            let joined = pieces.filter_map(|piece| joiner.join(&piece.into_data()).unwrap());
+            prop_assert!(joined.eq(sent));
+        }
+
+        #[test]
+        fn any_bytes_end_and_hardly_grow(bytes in vec(prop_oneof![any::<u8>(), 0..3u8, 0x7e..0x83u8], 0..300), at_a_time in 1..20usize) {
+            prop_assert!(cut(&bytes, at_a_time).len() <= 2 * bytes.len());
+        }
+    }
+}
