@@ -2,11 +2,11 @@
 
 use std::process::Stdio;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tidesync::Review;
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::{Child, Command},
 };
 
@@ -269,6 +269,44 @@ async fn sync_succeeds_only_when_nothing_is_left() {
         .await
         .ok();
     assert_eq!(folder.run("relay", &["ls"]).await.ok(), "work/notes\n");
+
+    folder.run("a", &["sync", &url]).await.ok();
+    folder
+        .run_with("a", &["edit", "x"], keystroke(0))
+        .await
+        .ok();
+    let (_backup, elsewhere) = folder.serve("backup").await;
+    let ran = folder
+        .run("a", &["sync", &elsewhere, "--remote-name", "backup"])
+        .await;
+    ran.fails(3, "1 pending for another remote");
+}
+
+#[tokio::test]
+async fn edit_tells_of_a_failure_while_its_input_is_open() {
+    let (folder, (_port, nowhere)) = (Folder::new(), closed_port());
+    let mut edit = with_empty(&folder, &[], &["edit", "x", "--remote", &nowhere]);
+    let mut editor = (edit.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()).unwrap();
+    let mut notes = BufReader::new(editor.stderr.take().unwrap()).lines();
+    let note = soon(notes.next_line()).await.unwrap().unwrap();
+    assert!(note.contains("refused"), "{note}");
+}
+
+#[tokio::test]
+async fn a_signal_ends_a_command_whose_output_no_one_reads() {
+    let folder = Folder::new();
+    let (relay, url) = folder.relay("relay").await;
+    let doc = relay.doc("big").await.unwrap();
+    doc.edit(|d| d.put("/text", "x".repeat(4 << 20)))
+        .await
+        .unwrap();
+    let mut watch = with_empty(&folder, &[], &["watch", "big", "--remote", &url]);
+    let mut watcher = watch.spawn().unwrap();
+    let mut output = BufReader::new(watcher.stdout.take().unwrap());
+    while soon(output.read_u8()).await.unwrap() != b'x' {}
+    let pid = Pid::from_raw(watcher.id().unwrap() as i32).unwrap();
+    kill_process(pid, Signal::TERM).unwrap();
+    assert_eq!(soon(watcher.wait()).await.unwrap().code(), Some(143));
 }
 
 #[tokio::test]

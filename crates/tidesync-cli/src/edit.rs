@@ -3,6 +3,7 @@
 mod lines;
 
 use std::{
+    convert::Infallible,
     io::{self, IsTerminal},
     path::Path,
     process::ExitCode,
@@ -85,6 +86,7 @@ pub(crate) async fn run(db: &Path, args: Args) -> Result<ExitCode> {
         anyhow::Ok(tokio::select! {
             applied = apply(&doc, input, made) => applied.map(|()| None),
             code = &mut signal => Ok(Some(code)),
+            Err(error) = explain_failures(&replica, &bar), if args.remote.is_some() => Err(error),
         })
     };
     // A failed save ends the input at once. Any other end waits for what was made before it.
@@ -187,13 +189,26 @@ async fn report(stage: Stage, mut latest: watch::Receiver<Latest>, bar: Progress
     }
 }
 
+fn note_wait(bar: &ProgressBar, cause: Option<&str>) {
+    if let Some(cause) = cause {
+        bar.suspend(|| terminal::note(format_args!("waiting to deliver: {cause}")));
+    }
+}
+
+/// Input may stay open for days. Following every status would slow the edits.
+async fn explain_failures(replica: &Replica, bar: &ProgressBar) -> Result<Infallible> {
+    let mut told = None;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let cause = replica.status().await?.last_error;
+        note_wait(bar, cause.as_deref().filter(|_| cause != told));
+        told = cause;
+    }
+}
+
 /// Says why delivery takes long, once for each cause. It ends if waiting will not help.
 async fn explain_waiting(replica: &Replica, bar: &ProgressBar) {
-    let mut statuses = remote::statuses(replica, |error| {
-        if let Some(error) = error {
-            bar.suspend(|| terminal::note(format_args!("waiting to deliver: {error}")));
-        }
-    });
+    let mut statuses = remote::statuses(replica, |cause| note_wait(bar, cause));
     while let Some(status) = statuses.next().await {
         bar.set_message(format!("and {} to deliver", status.pending));
         let is_hopeless = |remote: &RemoteStatus| remote.untrusted || !remote.denied.is_empty();

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tidesync::{EntryState, Reader, Replica, Uuid};
+use tidesync::{EntryState, Error, Reader, Replica, Uuid};
 
 use crate::{stop, terminal};
 
@@ -69,10 +69,14 @@ pub(crate) async fn run(db: &Path, command: Command) -> Result<ExitCode> {
             stop::close(&replica).await?;
         }
         Command::Discard(letters) => {
-            let keys = keys(reader, letters, false)?;
+            let (are_all, keys) = (letters.all, keys(reader, letters, false)?);
             let replica = Replica::open(db).await?;
             for key in keys {
-                terminal::print_all(replica.discard(key).await?)?;
+                match replica.discard(key).await {
+                    // It went with an earlier one of its document.
+                    Err(Error::NoSuchLetter(_)) if are_all => {}
+                    copy => terminal::print_all(copy?)?,
+                }
             }
             stop::close(&replica).await?;
         }

@@ -120,12 +120,11 @@ async fn note_if_only_seen(replica: &Replica, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// What is pending that this remote could not take.
+/// What is pending or dead that this remote could not take.
 async fn pending_elsewhere(replica: &Replica, synced: &[Space]) -> Result<Option<String>> {
     let mut pending = replica.pending_by_space().await?;
-    let edits: u64 = pending.values().sum();
     pending.retain(|space, count| *count > 0 && !synced.iter().any(|s| s.as_str() == space));
-    let operations = replica.status().await?.pending.saturating_sub(edits);
+    let status = replica.status().await?;
     Ok(match pending.first_key_value() {
         Some((space, count)) if synced.is_empty() => Some(format!(
             "{count} pending in the space {space}: sync it with a ws:// URL"
@@ -133,8 +132,13 @@ async fn pending_elsewhere(replica: &Replica, synced: &[Space]) -> Result<Option
         Some((space, count)) => Some(format!(
             "{count} pending in the space {space}: sync it with --space {space}"
         )),
-        None => (operations > 0)
-            .then(|| format!("{operations} pending for another remote; see `tidesync queue list`")),
+        None if status.dead > 0 => Some(format!("{} dead; see `tidesync queue list`", status.dead)),
+        None => (status.pending > 0).then(|| {
+            format!(
+                "{} pending for another remote; see `tidesync queue list`",
+                status.pending
+            )
+        }),
     })
 }
 

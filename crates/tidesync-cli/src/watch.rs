@@ -1,15 +1,18 @@
 //! `watch`: a value, as it changes.
 
-use std::{path::Path, process::ExitCode};
+use std::{path::Path, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use futures::{FutureExt, StreamExt};
 use tidesync::{DocRef, Error, Replica};
+use tokio::time::timeout;
 
 use crate::{
     remote::{self, find_briefly, needs_sign_in},
     stop, terminal,
 };
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -54,9 +57,11 @@ async fn print_values(replica: &Replica, args: &Args) -> Result<()> {
             if !needs_sign_in(&replica.status().await?) {
                 print("null".into())?;
             }
-            // The status counts documents, so it changes when this one arrives.
+            // The status counts documents, so it changes when this one arrives, unless another goes.
             let mut statuses = replica.watch_status();
-            while statuses.next().await.is_some() && !replica.contains(&args.doc).await? {}
+            while !replica.contains(&args.doc).await? {
+                let _ = timeout(LOOK_INTERVAL, statuses.next()).await;
+            }
             replica.find(&args.doc).await?
         }
     };
