@@ -196,6 +196,22 @@ async fn refused_changes_from_elsewhere_are_parked_and_make_no_dead_letter() {
 }
 
 #[tokio::test]
+async fn a_refused_creation_and_then_an_edit_are_told_at_once() {
+    let folder = Folder::new();
+    let (_relay, url, refusing) = picky_relay(&folder).await;
+    refusing.store(true, Ordering::SeqCst);
+    let mut config = quick();
+    // Parked changes are offered again after this.
+    config.retry.cap = std::time::Duration::from_secs(3600);
+    let a = folder.open_with("a", config).await;
+    a.connect(url).unwrap();
+    let refused = Err(Error::Refused("x is read-only".into()));
+    let created = a.doc("x").await.unwrap().edit(|_| Ok(())).await.unwrap();
+    assert_eq!(soon(created.delivered()).await, refused);
+    assert_eq!(soon(push(&a, "x", [1]).await.delivered()).await, refused);
+}
+
+#[tokio::test]
 async fn the_queue_commands_list_export_retry_and_discard() {
     let folder = Folder::new();
     let (_relay, url, refusing) = picky_relay(&folder).await;

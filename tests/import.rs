@@ -204,3 +204,18 @@ async fn exported_files_load_and_import_as_the_same_documents() {
     ran.fails(1, "there is no document nothing");
     assert!(out.join("plans.automerge").exists());
 }
+
+#[tokio::test]
+async fn an_import_cannot_be_forgotten_until_a_peer_has_it() {
+    let (folder, mut plain) = (Folder::new(), Automerge::new());
+    put(&mut plain, "x");
+    let (a, url) = folder.relay("a").await;
+    a.import("notes", &plain).await.unwrap();
+    assert!(matches!(
+        a.forget("notes").await,
+        Err(Error::Undelivered(_))
+    ));
+    let b = folder.synced("b", &url).await;
+    eventually(async || a.forget("notes").await.is_ok()).await;
+    assert!(b.contains("notes").await.unwrap());
+}

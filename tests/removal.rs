@@ -40,9 +40,18 @@ async fn s22_forgetting_is_local_and_deleting_is_everywhere() {
     );
     let letter = b.dead_letters().await.unwrap().remove(0);
     let kept = Automerge::load(&b.export(letter.key).await.unwrap()).unwrap();
-    b.import("~local/saved", &kept).await.unwrap();
-    assert_eq!(items(&b, "~local/saved").await, [1, 2]);
-    b.discard(letter.key).await.unwrap();
+    let elsewhere = tidesync::Dial::new(&url).name("other").spaces(["work"]);
+    let round = b.sync_once(elsewhere, Default::default()).await;
+    assert_eq!(round, Ok(tidesync::SyncOutcome::Done));
+    let copy = b.discard(letter.key).await.unwrap().unwrap();
+    assert_eq!(items(&b, &copy.to_string()).await, [1, 2]);
+    let heads = b
+        .doc(copy)
+        .await
+        .unwrap()
+        .read(|view| Ok(view.heads()))
+        .await;
+    assert_eq!(heads, Ok(kept.get_heads()));
     soon(push(&b, "x", [2]).await.delivered()).await.unwrap();
     for replica in [a, b, relay] {
         close(replica).await;

@@ -101,6 +101,10 @@ async fn statuses_are_sorted_into_their_kinds() {
         ("400 Bad", true, 1),
         ("403 No", true, 1),
         ("422 Bad", true, 1),
+        ("501 Never", true, 1),
+        ("505 Never", true, 1),
+        ("408 Slow\r\nretry-after: 1000", false, 1),
+        ("425 Early\r\nretry-after: 1000", false, 1),
         ("307 Moved\r\nlocation: /elsewhere", true, 1),
         (later, false, 0),
         (at_a_date, false, 1),
@@ -135,7 +139,7 @@ async fn statuses_are_sorted_into_their_kinds() {
 async fn a_token_is_asked_for_at_each_send_and_never_stored() {
     let folder = Folder::new();
     let (back_end, a) = (
-        BackEnd::answering(&["401 Who"; 10]).await,
+        BackEnd::answering(&[&["401 Who"; 8][..], &["407 Who", "511 Who"]].concat()).await,
         folder.open("a").await,
     );
     let receipt = send(&a, order(1)).await;
@@ -195,6 +199,28 @@ async fn an_unknown_outcome_past_the_key_window_is_a_dead_letter_and_an_outage_i
     assert_eq!(back_end.requests().len(), 2);
     a.retry(receipt.key()).await.unwrap();
     soon(receipt.outcome()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_crash_does_not_hide_that_a_request_has_left() {
+    let folder = Folder::new();
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    folder
+        .run("a", &["send", "orders", "1", "--lane", "side"])
+        .await
+        .ok();
+    let mut sender = folder.start("a", &["sync", &url]);
+    let mut request = BufReader::new(soon(silent.accept()).await.unwrap().0);
+    let key = header(&read_message(&mut request).await, "idempotency-key").map(str::parse);
+    sender.kill().await;
+
+    let (back_end, a) = (BackEnd::on(silent, &[]), folder.open("a").await);
+    let receipt = a.operation(key.unwrap().unwrap()).await.unwrap().unwrap();
+    a.connect(Http::new(&url).unwrap().key_window(Duration::ZERO))
+        .unwrap();
+    assert!(refusal(&receipt).await.contains("may or may not have run"));
+    assert_eq!(back_end.requests().len(), 0);
 }
 
 #[tokio::test]

@@ -72,6 +72,25 @@ async fn the_four_merges_happen_and_every_receipt_tells_the_truth() {
 }
 
 #[tokio::test]
+async fn operations_on_one_name_at_two_endpoints_stay_two_and_keep_their_marks() {
+    let (folder, recorder) = (Folder::new(), Recorder::default());
+    let a = folder.open("a").await;
+    let now = || std::time::UNIX_EPOCH.elapsed().unwrap();
+    let before = now();
+    send(&a, order(1).object(7)).await;
+    send(&a, Operation::delete("users", 7)).await;
+    let queueing = before..=now();
+    let remote = a.connect(Dial::executor(recorder.clone())).unwrap();
+    soon(remote.synced()).await.unwrap();
+    let [create, delete] = &recorder.0.lock().unwrap()[..] else {
+        panic!("they did not both arrive")
+    };
+    assert_eq!((&*create.endpoint, &*delete.endpoint), ("orders", "users"));
+    assert!(create.id != delete.id && create.id != create.key);
+    assert!(queueing.contains(&create.queued_at) && queueing.contains(&delete.queued_at));
+}
+
+#[tokio::test]
 async fn a_delete_runs_after_two_creates_and_revives_no_cancelled_update() {
     use Kind::*;
     let folder = Folder::new();

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tidesync::{Dial, DocError, EntryState, Error, Outcome, Review};
+use tidesync::{Dial, DocError, EntryState, Error, Outcome, Review, SyncOutcome};
 use tidesync_sync::wire::Message;
 
 use super::*;
@@ -200,6 +200,49 @@ async fn an_operation_shares_the_fate_of_the_edit_that_it_waits_for() {
             .await
             .contains("will never be delivered")
     );
+}
+
+#[tokio::test]
+async fn a_round_does_not_wait_for_an_edit_that_goes_to_another_remote() {
+    let folder = Folder::new();
+    let (shop, a) = (Shop::open(&folder).await, folder.open("a").await);
+    let (doc, milk) = (a.doc("cart").await.unwrap(), order("milk").to("shop"));
+    let sent = doc.edit_and_send(milk.after_its_edit(), |d| d.push("/items", 1));
+    let (_, receipt) = sent.await.unwrap();
+    let round = || {
+        a.sync_once(
+            Dial::new(&shop.url).name("shop").spaces(["other"]),
+            Default::default(),
+        )
+    };
+    let outcome = round().await.unwrap();
+    assert!(
+        matches!(&outcome, SyncOutcome::RetryAfter { wait, reason } if !wait.is_zero() && reason.contains("another remote")),
+        "{outcome:?}"
+    );
+    assert_eq!(shop.orders().await, json!([]));
+
+    let (_relay, url) = folder.relay("relay").await;
+    sync(&a, &url).await;
+    assert_eq!(round().await, Ok(SyncOutcome::Done));
+    assert_eq!(receipt.reply().await, Ok(1));
+}
+
+#[tokio::test]
+async fn outcomes_are_dropped_after_their_time() {
+    let folder = Folder::new();
+    let config = Config {
+        keep_outcomes: std::time::Duration::ZERO,
+        ..quick()
+    };
+    let (shop, a) = (
+        Shop::open(&folder).await,
+        folder.open_with("a", config).await,
+    );
+    let key = send(&a, order(1)).await.key();
+    sync(&a, &shop.url).await;
+    eventually(async || a.operation(key).await.unwrap().is_none()).await;
+    assert_eq!(shop.orders().await, json!([1]));
 }
 
 #[tokio::test]

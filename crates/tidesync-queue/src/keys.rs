@@ -49,6 +49,8 @@ impl Origin {
     pub const LOCAL: Self = Self(0);
     /// No one source.
     pub const MIXED: Self = Self(1);
+    /// A document that the app brought from outside.
+    pub const IMPORTED: Self = Self(2);
 
     /// One connection. The number is random, so that a restored copy of a peer is not taken
     /// for its original and denied what the original sent.

@@ -115,12 +115,17 @@ impl Ledger {
                 Fate::Delivered
             });
         }
-        Ok(match self.store.lane(remote, ticket.doc)? {
-            Some(lane) if lane.state == LaneState::Dead => {
-                Fate::Refused(lane.reason.unwrap_or_default())
-            }
-            _ => Fate::Pending,
-        })
+        // A creation alone is no edit, so its refusal makes no dead letter.
+        let is_refused = |lane: &Lane| {
+            matches!(
+                (lane.state, ticket.ordinal),
+                (LaneState::Dead, _) | (LaneState::Parked, 0)
+            )
+        };
+        let refused = self.store.lane(remote, ticket.doc)?.filter(is_refused);
+        Ok(refused.map_or(Fate::Pending, |lane| {
+            Fate::Refused(lane.reason.unwrap_or_default())
+        }))
     }
 
     /// Whether some remote will never get an edit.

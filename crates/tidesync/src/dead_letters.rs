@@ -61,7 +61,8 @@ impl Replica {
     /// The document is rebuilt without those edits, and their receipts fail with
     /// [`Error::Discarded`]. The version that had them is kept as a copy that never syncs, which
     /// this returns. Changes that another peer already holds stay in the document, and are only no
-    /// longer offered to the remote; if that is all of them, there is no copy.
+    /// longer offered to the remote; if that is all of them, there is no copy. Nor is there one
+    /// of edits that were set aside with an invalid change: [`export`](Self::export) them first.
     ///
     /// Operations that depend on what is discarded become dead letters themselves.
     pub async fn discard(&self, key: Uuid) -> Result<Option<DocRef>> {
@@ -75,10 +76,15 @@ impl Replica {
         let (doc, letters) = engine
             .read(move |store| outbox::letters(store, key))
             .await?;
+        let copy = discarded_copy(key, &doc);
         for letter in letters {
+            if letter.remote.is_none() {
+                // The letter is all that is left of this version.
+                self.import_files(&copy, vec![self.export(key).await?])
+                    .await?;
+            }
             self.discard_one(&doc, letter).await?;
         }
-        let copy = discarded_copy(key, &doc);
         let exists =
             move |store: &_| Stored::exists(store, &copy).map(|yes| yes.then(|| copy.clone()));
         engine.read(exists).await

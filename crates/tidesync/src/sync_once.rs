@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use tidesync_queue::Store;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Connection, Dial, Replica, Result,
+    Connection, Dial, Replica, Result, Space,
     net::{Network, Target},
     remote::{Verdict, verdict},
 };
@@ -65,6 +66,21 @@ impl Drop for Round<'_> {
     }
 }
 
+/// The reason of a dead letter in these spaces that no remote made.
+fn local_letter(store: &Store, spaces: &[Space]) -> Result<Option<String>> {
+    for letter in store
+        .letters()?
+        .into_iter()
+        .filter(|it| it.remote.is_none())
+    {
+        let space = store.document(letter.doc)?.space_name;
+        if spaces.iter().any(|synced| synced.as_str() == space) {
+            return Ok(Some(letter.reason));
+        }
+    }
+    Ok(None)
+}
+
 impl Replica {
     /// Connects, pushes the outbox, pulls the spaces and disconnects, without opening documents.
     /// It retries and heals within the limits. Rounds that overlap take turns.
@@ -92,6 +108,7 @@ impl Replica {
             replaced,
         };
 
+        let cap = shared.config.reconnect.cap;
         let finished = shared.engine.wait(move |engine| {
             let retry = |wait, reason: &str| {
                 let reason = reason.to_owned();
@@ -108,16 +125,13 @@ impl Replica {
                 Some(_) => {}
             }
             Ok(match verdict(engine, &name)? {
-                Some(Verdict::Synced) => match engine
-                    .node
-                    .store()
-                    .letters()?
-                    .iter()
-                    .find(|l| l.remote.is_none())
-                {
-                    Some(letter) => Some(SyncOutcome::NeedsAttention(letter.reason.clone())),
-                    None => Some(SyncOutcome::Done),
-                },
+                Some(Verdict::Synced) => {
+                    let letter = local_letter(engine.node.store(), &engine.remotes[&name].spaces)?;
+                    Some(letter.map_or(SyncOutcome::Done, SyncOutcome::NeedsAttention))
+                }
+                Some(Verdict::Blocked) if engine.remotes.len() == 1 => {
+                    retry(cap, "operations wait for what is owed to another remote")
+                }
                 Some(Verdict::Stuck(reason)) => Some(SyncOutcome::NeedsAttention(reason)),
                 Some(Verdict::OutOfBudget) => retry(Duration::ZERO, "the batch budget is used up"),
                 Some(Verdict::Retrying(wait))
@@ -138,7 +152,6 @@ impl Replica {
         }
         let status = self.status().await?;
         let remote = status.remotes.into_iter().find(|r| r.name == round.name);
-        let cap = shared.config.reconnect.cap;
         let (wait, reason) = match remote.map(|remote| (remote.connection, remote.last_error)) {
             Some((_, Some(reason))) => (cap, reason),
             Some((Connection::Online, None)) => (Duration::ZERO, "time ran out".into()),

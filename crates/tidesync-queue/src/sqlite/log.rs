@@ -201,7 +201,7 @@ impl Store {
         Ok(())
     }
 
-    /// The documents with records in a range of positions, and whether any was made here.
+    /// The documents with records in a range of positions, and whether any began here.
     pub fn documents_between(
         &self,
         space: SpaceKey,
@@ -209,9 +209,14 @@ impl Store {
         through: Pos,
     ) -> Result<Vec<(DocKey, bool)>> {
         // The plus sign keeps SQLite from walking the index of every document.
-        let sql = "SELECT +doc, max(edits > 0 OR origin = ?) FROM log
+        let sql = "SELECT +doc, max(edits > 0 OR origin IN (?, ?)) FROM log
                    WHERE place > ? AND place <= ? GROUP BY 1";
-        let range = params![Origin::LOCAL, space.place(after), space.place(through)];
+        let range = params![
+            Origin::LOCAL,
+            Origin::IMPORTED,
+            space.place(after),
+            space.place(through)
+        ];
         self.sqlite.rows(sql, range, |row| row.try_into())
     }
 }

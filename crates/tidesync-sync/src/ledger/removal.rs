@@ -233,7 +233,14 @@ impl Ledger {
     /// does not, unless it lacks edits that were made here.
     fn is_owed(&self, space: SpaceKey, last: &Record) -> Result<bool> {
         let remotes = self.store.remotes_of(space)?;
-        let mut is_owed = remotes.is_empty() && self.delivered_to_all(space, last.doc)? < last.pos;
+        if remotes.is_empty() {
+            let reported = self
+                .store
+                .delivered_pos(RemoteKey::PEERS, space, last.doc)?;
+            let later = self.store.records_of(space, last.doc, reported, u32::MAX)?;
+            return Ok((later.iter()).any(|it| it.edits > 0 || it.origin == Origin::IMPORTED));
+        }
+        let mut is_owed = false;
         for remote in remotes {
             is_owed |= match self.store.lane(remote, last.doc)?.map(|lane| lane.state) {
                 Some(LaneState::Parked) => {

@@ -62,7 +62,7 @@ impl Node {
             let settings = &ledger.settings;
             let source = Source {
                 conn: ConnId(u64::MAX),
-                origin: Origin::MIXED,
+                origin: Origin::IMPORTED,
                 // Only a long history is worth keeping as a snapshot, and peers must take it.
                 is_remote: 2 * snapshot.clock.changes() >= settings.compact_work_min
                     && saved.len() <= settings.change_bytes_max,

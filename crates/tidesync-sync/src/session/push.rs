@@ -157,7 +157,12 @@ impl Push {
             if !self.has_room() || out.has_plenty() {
                 break;
             }
-            if ledger.store.lane(self.remote, record.doc)?.is_some() {
+            if let Some(lane) = ledger.store.lane(self.remote, record.doc)? {
+                // An edit has a receipt, which should not wait for the next try.
+                if lane.state == LaneState::Parked && record.edits > 0 {
+                    let due = Duration::ZERO;
+                    ledger.store.put_lane(self.remote, &Lane { due, ..lane })?;
+                }
                 stream.feed.cursor.pos = record.pos;
                 self.wake(record.doc);
             } else if let Some(outgoing) = stream.feed.pass(ledger, &record)? {

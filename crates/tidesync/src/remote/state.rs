@@ -106,6 +106,8 @@ pub(crate) enum Verdict {
     /// A failed entry is due again after so long.
     Retrying(Duration),
     OutOfBudget,
+    /// Operations are left, which wait for something that goes elsewhere.
+    Blocked,
     Stuck(String),
 }
 
@@ -123,7 +125,8 @@ pub(crate) fn verdict(engine: &Engine, name: &str) -> Result<Option<Verdict>> {
     Ok(match state.last_error().or(debt.obstacle) {
         Some(reason) if !is_spent => Some(Verdict::Stuck(reason)),
         None if debt.entries == 0 => Some(Verdict::Synced),
-        _ => is_spent.then_some(Verdict::OutOfBudget),
+        _ if is_spent => Some(Verdict::OutOfBudget),
+        _ => (engine.node.store().count_operations(name, None)? > 0).then_some(Verdict::Blocked),
     })
 }
 

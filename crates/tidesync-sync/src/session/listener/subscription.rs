@@ -58,7 +58,7 @@ impl Subscription {
                 self.tell_end(ledger, out)?;
                 out.push_sized(&Message::Entry(outgoing.entry), outgoing.size);
             }
-            report |= record.edits > 0 || record.origin == Origin::LOCAL;
+            report |= record.edits > 0 || matches!(record.origin, Origin::LOCAL | Origin::IMPORTED);
             if out.has_plenty() {
                 break;
             }
