@@ -130,14 +130,6 @@ impl Editor {
         Ok(path)
     }
 
-    /// Runs a step on the stored values, which no merge function changes.
-    pub(super) fn without_policies<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
-        let policies = std::mem::take(&mut self.policies);
-        let result = step(self);
-        self.policies = policies;
-        result
-    }
-
     /// The id of the map, list or text at `path`.
     pub(super) fn object_at(&self, path: &Pointer) -> Result<Option<ObjId>, DocError> {
         let found = self.source()?.find(path)?;

@@ -106,7 +106,10 @@ impl Editor {
     /// It takes back everyone's later edits; the history keeps them.
     pub fn revert(&mut self, version: &[ChangeHash]) -> Result<(), DocError> {
         // Patches speak of stored values, so no merge function may come between.
-        self.without_policies(|editor| editor.revert_stored(version))
+        let policies = std::mem::take(&mut self.policies);
+        let reverted = self.revert_stored(version);
+        self.policies = policies;
+        reverted
     }
 
     fn revert_stored(&mut self, version: &[ChangeHash]) -> Result<(), DocError> {

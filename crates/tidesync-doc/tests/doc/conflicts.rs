@@ -1,6 +1,8 @@
+use std::collections::BTreeSet;
+
 use proptest::prelude::*;
 use serde_json::json;
-use tidesync_doc::{Action, ConflictedCopy, DocError, DocRef, Policies, Policy, Value};
+use tidesync_doc::{Action, ConflictedCopy, Direction, DocError, DocRef, Policies, Policy, Value};
 
 use crate::{Device, meet, pair, scripts};
 
@@ -128,6 +130,58 @@ fn storing_a_merged_container_keeps_an_edit_that_is_under_way_in_the_winner() {
     assert_eq!(a.json()["map"]["inner"], json!({"b": 2, "x": 3, "y": 4}));
     assert_eq!(a.conflicts(), []);
     a.assert_sound();
+}
+
+#[test]
+fn a_merged_list_doubles_nothing_and_hides_no_edit() {
+    let union = policy(
+        "",
+        Policy::merge(|lists| {
+            let items = lists
+                .iter()
+                .flat_map(|list| list.to_typed::<Vec<i64>>().unwrap());
+            json!(BTreeSet::from_iter(items)).into()
+        }),
+    );
+    let push = |device: &mut Device, policies: &Policies, item: i64| {
+        let edit = device.edit(|d| {
+            policies.govern(d);
+            d.push("/map/tags", item)
+        });
+        edit.unwrap();
+    };
+    let start = || clash("/map/tags", [json!([1]).into(), json!([2]).into()]);
+    let (mut a, mut b) = start();
+    push(&mut a, &union, 3);
+    push(&mut b, &union, 4);
+    meet(&mut a, &mut b);
+    assert_eq!(
+        json!(union.view(a.view()).get("/map/tags").unwrap()),
+        json!([1, 2, 3, 4])
+    );
+
+    let (mut a, mut b) = start();
+    push(&mut a, &union, 3);
+    push(&mut b, &Policies::default(), 4);
+    meet(&mut a, &mut b);
+    let listed = json!([{"path": "/map/tags", "winner": [1, 2, 3], "losers": [[2, 4]]}]);
+    assert_eq!(json!(a.conflicts()), listed);
+}
+
+#[test]
+fn undo_brings_back_a_merged_container_that_was_overwritten() {
+    let (mut a, _) = clash(
+        "/map/inner",
+        [json!({"a": 1}).into(), json!({"b": 2}).into()],
+    );
+    a.doc.begin_step();
+    let edit = a.edit(|d| {
+        policy("", Policy::join(" / ")).govern(d);
+        d.put("/map/inner", 3)
+    });
+    edit.unwrap();
+    a.doc.go(Direction::Undo, usize::MAX).unwrap();
+    assert_eq!(a.json()["map"], json!({"inner": {"b": 2}}));
 }
 
 #[test]

@@ -173,6 +173,17 @@ fn a_set_changes_the_item_that_is_meant_and_no_other() {
     });
     cells[4] = json!({"x": 0, "y": 0});
     assert_eq!(a.json()["cells"], json!(cells));
+
+    #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+    struct Member {
+        id: u8,
+        roles: BTreeSet<u8>,
+    }
+    let members = json!([{"id": 2, "roles": [2, 1]}, {"id": 1, "roles": []}]);
+    a.edit(|d| d.put("/members", members)).unwrap();
+    let (id, roles) = (3, BTreeSet::new());
+    let add = |set: &mut BTreeSet<Member>| assert!(set.insert(Member { id, roles }));
+    assert_eq!(a.update("/members", add), 3);
 }
 
 #[test]

@@ -74,6 +74,23 @@ fn undoing_a_move_never_doubles_the_item() {
 }
 
 #[test]
+fn undoing_a_move_ends_the_conflict_with_a_concurrent_edit() {
+    let (mut a, mut b) = pair(|d| d.put("/list", json!([{"id": 1}, {"id": 2}, {"id": 3}])));
+    a.doc.begin_step();
+    a.update("/list", |list: &mut Vec<serde_json::Value>| {
+        list.rotate_right(1)
+    });
+    b.edit(|d| d.put("/list/2/n", 1)).unwrap();
+    meet(&mut a, &mut b);
+    assert_eq!(a.conflicts().len(), 1);
+    a.go(Undo);
+    assert_eq!(
+        (&a.json()["list"][2], a.conflicts()),
+        (&json!({"id": 3, "n": 1}), vec![])
+    );
+}
+
+#[test]
 fn an_item_comes_back_once_whatever_a_step_did_after_moving_it() {
     type List = Vec<serde_json::Value>;
     type Edit = fn(&mut Editor) -> Result<(), DocError>;

@@ -63,7 +63,10 @@ impl View<'_> {
         }
         for overlooked in self.overlooked()? {
             let conflict = Conflict::at(source, overlooked.parent, overlooked.prop)?;
-            if path::parse(&conflict.path)?.starts_with(path) {
+            let is_same = |winner: &Value| winner.looks_like(&overlooked.content);
+            if path::parse(&conflict.path)?.starts_with(path)
+                && !conflict.winner.iter().any(is_same)
+            {
                 let conflict = conflicts.entry(conflict.path.clone()).or_insert(conflict);
                 conflict.losers.push(overlooked.content);
                 conflict.site.removed.push(overlooked.container);
@@ -192,16 +195,29 @@ impl Editor {
         }
     }
 
-    /// Settles a conflict with what its merge function gives.
+    /// Settles a conflict with what its merge function gives. Two devices may do that at once, so
+    /// neither may add to a container that both have.
     pub(super) fn store_merged(&mut self, path: &Pointer, merged: Value) -> Result<(), DocError> {
-        let source = self.source()?.unmerged();
-        let (parent, prop) = place_of(source, path)?.ok_or_else(|| path::missing(path))?;
+        let source = self.source()?;
+        let (parent, prop) =
+            place_of(source.unmerged(), path)?.ok_or_else(|| path::missing(path))?;
         let rivals = source.rivals(&parent, prop)?;
-        if !rivals.last().is_some_and(|(winner, _)| winner.is_object()) {
-            return self.write(path, merged, false);
+        let winner = rivals.last().filter(|(winner, _)| winner.is_object());
+        let keeps_winner =
+            winner.map(|it| source.read(it, 0)).transpose()?.as_ref() == Some(&merged);
+        let rivals = Vec::from_iter(
+            rivals
+                .into_iter()
+                .map(|(value, id)| (value.is_object(), id)),
+        );
+        if keeps_winner {
+            return self.remove_losers(&Vec::from_iter(rivals.into_iter().map(|(_, id)| id)));
         }
-        self.remove_losers(&Vec::from_iter(rivals.into_iter().map(|(_, id)| id)))?;
-        self.without_policies(|editor| editor.set(path.as_str(), &merged))
+        self.write(path, merged, false)?;
+        // As after a move, an edit that is under way in one of them is then listed as a conflict.
+        let is_watched = |id: &ObjId| ops::op_id(id).is_some_and(|id| seed::is_seed(&id.1));
+        let mut replaced = (rivals.iter()).filter(|(is_object, id)| *is_object && !is_watched(id));
+        replaced.try_for_each(|(_, id)| self.note_move(id, path))
     }
 
     /// The winner stays the object that it is, so edits that are under way in it still land.

@@ -51,7 +51,8 @@ pub(super) fn fates(old: &[Node], new: &[Node]) -> Vec<Fate> {
     fates
 }
 
-/// Where each item that a type has read is stored, if it read all of them but for duplicates.
+/// Where each item that a type has read is stored, if it read them as a set does: all of them, in
+/// another order or without duplicates.
 pub(super) fn places(stored: &[Value], read: &[Node]) -> Option<Vec<usize>> {
     let as_stored = Vec::from_iter(stored.iter().map(Node::from));
     let untyped = Vec::from_iter(read.iter().map(Node::untyped));
@@ -71,8 +72,9 @@ pub(super) fn places(stored: &[Value], read: &[Node]) -> Option<Vec<usize>> {
             }
         }
     }
-    let place =
-        |(origin, node): (Option<usize>, &Node)| origin.filter(|at| node.reads_from(&stored[*at]));
+    let place = |(origin, node): (Option<usize>, &Node)| {
+        origin.filter(|at| id(node).is_some() || node.reads_from(&stored[*at]))
+    };
     let places: Vec<_> = pairing
         .origins
         .into_iter()
@@ -80,10 +82,8 @@ pub(super) fn places(stored: &[Value], read: &[Node]) -> Option<Vec<usize>> {
         .map(place)
         .collect::<Option<_>>()?;
     let found = HashSet::from_iter(places.iter().map(|at| &as_stored[*at]));
-    as_stored
-        .iter()
-        .all(|item| found.contains(item))
-        .then_some(places)
+    let is_whole = as_stored.iter().all(|item| found.contains(item));
+    (is_whole && !places.iter().copied().eq(0..stored.len())).then_some(places)
 }
 
 /// A set's order means nothing, so none of its items moves.

@@ -84,8 +84,10 @@ impl Node {
                     .all(|(key, node)| b.get(&**key).map_or(may_default, |b| node.reads_from(b)))
             }
             // What serde is commonly told to skip.
-            (Self::Absent, Value::Null | Value::Bool(false) | Value::Int(0)) => true,
-            (Self::Absent, _) => stored.is_empty() || stored.as_str() == Some(""),
+            (Self::Absent, Value::Null | Value::Bool(false)) => true,
+            (Self::Absent, _) => {
+                stored.is_empty() || stored.as_str() == Some("") || as_f64(stored) == Some(0.0)
+            }
             _ => false,
         }
     }

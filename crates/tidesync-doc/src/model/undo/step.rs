@@ -109,7 +109,7 @@ impl Step {
                         let index = *effect_on.entry(slot.clone()).or_insert_with(|| {
                             effects.push(Effect::Wrote(Write {
                                 slot,
-                                replaced: op.pred.into_iter().max(),
+                                replaced: None,
                                 copy: None,
                                 written: None,
                                 when: when.clone(),
@@ -117,6 +117,12 @@ impl Step {
                             effects.len() - 1
                         });
                         if let Effect::Wrote(write) = &mut effects[index] {
+                            // Of a conflict's values, the highest is the one that showed.
+                            let preds = op
+                                .pred
+                                .into_iter()
+                                .filter(|it| Some(it) != write.written.as_ref());
+                            write.replaced = preds.chain(write.replaced.take()).max();
                             write.written = (action != OpType::Delete).then_some(id);
                         }
                     }
