@@ -17,6 +17,9 @@ const SMALL_BODY_BYTES: usize = 4096;
 /// How many rows of one space a transaction keeps, for readers that are far apart.
 const ROWS_KEPT_MAX: usize = 1 << 14;
 
+/// The most rows of one space that are read ahead.
+const TAIL_ROWS_MAX: u64 = 64;
+
 macro_rules! select_log {
     ($rest:literal) => {
         concat!(
@@ -71,6 +74,43 @@ impl Transaction {
         }
         self.load_documents(&Vec::from_iter(records.iter().map(|record| record.doc)))?;
         Ok(records)
+    }
+
+    /// One round trip for all, since siblings wait for these spaces meanwhile.
+    pub(super) fn read_tails(&mut self, after: &[(&str, Pos)]) -> Result<()> {
+        let near = after.iter().filter_map(|(name, after)| {
+            let space = (*self.open.names.get(*name)?)?;
+            let unread = self
+                .open
+                .held
+                .get(&space)?
+                .whole_after
+                .checked_sub(*after)?;
+            (1..=TAIL_ROWS_MAX)
+                .contains(&unread)
+                .then_some((space.0, *after as i64))
+        });
+        let (spaces, positions): (Vec<_>, Vec<_>) = near.unzip();
+        if spaces.is_empty() {
+            return Ok(());
+        }
+        // The ordering keeps the planner from making one scan of whole logs.
+        let select = concat!(
+            "SELECT tail.* FROM unnest($1::bigint[], $2::bigint[]) AS wanted (its, after), LATERAL (",
+            select_log!("WHERE space = its AND pos > after ORDER BY pos"),
+            ") AS tail"
+        );
+        let [rows] = self.read([sql!(select, spaces.clone(), positions.clone())])?;
+        let mut docs = Vec::new();
+        for row in &rows {
+            let row = read_log_row(row)?;
+            docs.push(row.record.doc);
+            (self.space(space_of(row.record.doc))?.1.log).insert(row.record.pos, row);
+        }
+        for (space, after) in spaces.into_iter().zip(positions) {
+            self.space(SpaceKey(space))?.1.whole_after = after as Pos;
+        }
+        self.load_documents(&docs)
     }
 
     fn blob(

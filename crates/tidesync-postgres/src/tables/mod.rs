@@ -63,6 +63,10 @@ impl Shared for Postgres {
         )
     }
 
+    fn preload_logs(&self, after: &[(&str, Pos)]) -> Result<()> {
+        self.tx().read_tails(after)
+    }
+
     fn preload(&self, ids: &[(SpaceKey, [u8; 16])]) -> Result<()> {
         let mut tx = self.tx();
         let held = ids

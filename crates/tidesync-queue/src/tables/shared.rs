@@ -19,6 +19,9 @@ pub trait Shared: Tables {
     /// is committed early.
     fn hold_keys(&mut self, subject: &str, keys: &[Uuid]) -> Result<()>;
 
+    /// Reads ahead the logs of spaces that are held, each after a position, if that is near its end.
+    fn preload_logs(&self, after: &[(&str, Pos)]) -> Result<()>;
+
     /// Reads ahead what is stored of some documents in spaces that are held, given by their ids.
     fn preload(&self, ids: &[(SpaceKey, [u8; 16])]) -> Result<()>;
 

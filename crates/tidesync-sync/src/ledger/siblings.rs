@@ -59,6 +59,10 @@ impl Ledger {
     pub(crate) fn claim_all(&mut self, spaces: &BTreeSet<Space>) -> Result<()> {
         if let Some(shared) = self.store.shared() {
             shared.hold(&Vec::from_iter(spaces.iter().map(Space::as_str)))?;
+            let levels = spaces
+                .iter()
+                .filter_map(|it| Some((it.as_str(), *self.siblings.levels.get(it)?)));
+            shared.preload_logs(&Vec::from_iter(levels))?;
             spaces.iter().try_for_each(|space| self.claim(space))?;
         }
         Ok(())
