@@ -225,3 +225,15 @@ async fn an_async_handler_whose_result_cannot_be_stored_waits_for_its_sender() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn an_app_may_migrate_its_tables() {
+    let folder = Folder::new();
+    let shop = Shop::open(&folder).await;
+    let migration = "ALTER TABLE orders ADD COLUMN count INTEGER CHECK (count > 0);
+                     CREATE VIRTUAL TABLE places USING rtree (id, west, east);
+                     CREATE VIRTUAL TABLE words USING fts5 (text)";
+    let run = |text: &'static str| shop.replica.sql(move |sql| sql.execute_batch(text));
+    assert_eq!(run(migration).await, Ok(()));
+    assert!(run("PRAGMA user_version = 7").await.is_err());
+}

@@ -202,6 +202,34 @@ async fn an_unknown_outcome_past_the_key_window_is_a_dead_letter_and_an_outage_i
 }
 
 #[tokio::test]
+async fn a_refusal_is_a_known_outcome_and_quotes_no_secret_url() {
+    let (folder, back_end) = (Folder::new(), BackEnd::answering(&["404 Where"]).await);
+    let a = folder.open("a").await;
+    let receipt = send(&a, Operation::create("orders/17/cancel")).await;
+    let api = Http::new(&format!("{}/?key=secret", back_end.url)).unwrap();
+    a.connect(api.trailing_slash().key_window(Duration::ZERO))
+        .unwrap();
+    assert_eq!(refusal(&receipt).await, "the server answered 404 Not Found");
+    a.retry(receipt.key()).await.unwrap();
+    soon(receipt.outcome()).await.unwrap();
+    let request = back_end.requests().remove(1);
+    assert!(request.starts_with("POST /orders/17/cancel/?key=secret "));
+    assert_eq!(header(&request, "content-length"), Some("0"));
+}
+
+#[tokio::test]
+async fn a_token_that_never_comes_uses_no_attempt() {
+    let (folder, back_end) = (Folder::new(), BackEnd::answering(&[]).await);
+    let a = folder.open_with("a", Config::default()).await;
+    send(&a, order(1)).await;
+    let never = std::future::pending::<Result<[(String, String); 0], String>>;
+    a.connect(Http::new(&back_end.url).unwrap().headers(never))
+        .unwrap();
+    status_where(&a, |status| status.remotes[0].needs_sign_in).await;
+    assert_eq!(a.outbox(1).await.unwrap()[0].attempts, 0);
+}
+
+#[tokio::test]
 async fn a_crash_does_not_hide_that_a_request_has_left() {
     let folder = Folder::new();
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -91,6 +91,38 @@ async fn operations_on_one_name_at_two_endpoints_stay_two_and_keep_their_marks()
 }
 
 #[tokio::test]
+async fn nothing_merges_where_a_server_could_tell() {
+    use Kind::*;
+    let folder = Folder::new();
+    let a = folder.open("a").await;
+    let queued = [
+        (Update, "task", json!({"list": "new"})),
+        (Delete, "old", Json::Null),
+        (Update, "task", json!({"title": "x"})),
+        (Create, "note", json!({"tags": {"a": 1}})),
+        (Update, "note", json!({"tags": {"a": null}})),
+    ];
+    for (kind, object, fields) in queued.clone() {
+        send(&a, operation(kind, object, fields)).await;
+    }
+    let expected = queued.map(|(kind, object, fields)| (kind, Some(object.into()), fields));
+    assert_eq!(drain(&a).await, expected);
+}
+
+#[tokio::test]
+async fn a_second_users_update_does_not_merge_into_the_firsts() {
+    let (folder, recorder) = (Folder::new(), Recorder::default());
+    let a = folder.open("a").await;
+    let dial = |name| Dial::executor(recorder.clone()).identity(name);
+    a.pause();
+    for name in ["first", "second"] {
+        a.connect(dial(name)).unwrap();
+        send(&a, operation(Kind::Update, "me", json!({name: 1}))).await;
+    }
+    assert_eq!(a.status().await.unwrap().pending, 2);
+}
+
+#[tokio::test]
 async fn a_delete_runs_after_two_creates_and_revives_no_cancelled_update() {
     use Kind::*;
     let folder = Folder::new();

@@ -105,7 +105,10 @@ fn trespass(action: &AuthAction<'_>) -> Option<String> {
             Some("end its own savepoint".into())
         }
         Attach { .. } | Detach { .. } => Some("attach a database".into()),
-        Pragma { pragma_name, .. } if !describes_schema(pragma_name) => {
+        Pragma {
+            pragma_name,
+            pragma_value,
+        } if !only_reads(pragma_name, pragma_value) => {
             Some(format!("use the pragma {pragma_name}"))
         }
         CreateTable { table_name }
@@ -133,11 +136,14 @@ fn trespass(action: &AuthAction<'_>) -> Option<String> {
     }
 }
 
-fn describes_schema(pragma: &str) -> bool {
+/// SQLite asks for some of these by itself, to add a column or make a search index.
+fn only_reads(pragma: &str, value: Option<&str>) -> bool {
     let pragma = pragma.to_ascii_lowercase();
-    (["table_", "index_", "foreign_key_"].iter()).any(|family| pragma.starts_with(family))
-        // Full-text search asks for this by itself.
-        || pragma == "data_version"
+    match &*pragma {
+        "quick_check" | "data_version" => true,
+        "page_size" | "user_version" => value.is_none(),
+        _ => (["table_", "index_", "foreign_key_"].iter()).any(|family| pragma.starts_with(family)),
+    }
 }
 
 fn is_reserved(name: &str) -> bool {

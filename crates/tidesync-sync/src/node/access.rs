@@ -19,7 +19,7 @@ impl Node {
         (name, subject): (Option<String>, Option<String>),
         adopt: bool,
     ) -> Result<Result<(), String>> {
-        self.write(|Ledger { store, .. }, _| {
+        self.write(|Ledger { store, queue, .. }, _| {
             let old = store.owner(remote)?;
             let other = [(&old.name, &name), (&old.subject, &subject)]
                 .into_iter()
@@ -29,6 +29,8 @@ impl Node {
                 if old.contested.is_some_and(|then| pending > then) {
                     return Ok(Err("what is queued was made by several users".into()));
                 } else if let Some(other) = other.filter(|_| pending > 0) {
+                    // A merge would hide that the other user has added to it.
+                    queue.seal_all();
                     let contested = old.contested.or(Some(pending));
                     store.put_owner(
                         remote,

@@ -15,14 +15,12 @@ impl Ledger {
             return Ok(());
         };
         let policy = self.settings.retry;
-        if matches!(
-            verdict,
-            Verdict::Later(..) | Verdict::Away(_) | Verdict::SignIn(_)
-        ) {
+        if matches!(verdict, Verdict::Retry(..) | Verdict::Refused(_)) {
+            progress.attempts = progress.attempts.saturating_add(1);
+        }
+        if !matches!(verdict, Verdict::Retry(..)) {
             // This time it surely did not run.
             progress.unsure_since = sent.progress.unsure_since;
-        } else {
-            progress.attempts = progress.attempts.saturating_add(1);
         }
         let (reason, after, is_final) = match verdict {
             Verdict::Later(reason, after) => (reason, after, false),

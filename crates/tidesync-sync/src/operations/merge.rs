@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::{Value, value::RawValue};
 
-use super::{Payload, Request};
+use super::{Kind, Payload, Request};
 
 type Rule = dyn Fn(&Request, &Request) -> Option<Payload> + Send + Sync;
 
@@ -56,14 +56,26 @@ pub fn merge_json(earlier: &Request, later: &Request) -> Option<Payload> {
     let parse = |raw: &RawValue| serde_json::from_str(raw.get()).ok();
     let mut merged = fields(&earlier.payload)?;
     for (name, value) in fields(&later.payload)? {
-        if let Some(old) = merged.insert(name, value)
-            && value.get().starts_with('{')
-            && !supersedes(&parse(value)?, &parse(old)?)
-        {
-            return None;
+        let old = merged.insert(name, value);
+        if value.get().starts_with('{') {
+            let value = parse(value)?;
+            if earlier.kind == Kind::Create && removes_a_field(&value)
+                || old.is_some_and(|old| !parse(old).is_some_and(|old| supersedes(&value, &old)))
+            {
+                return None;
+            }
         }
     }
     Payload::from_json(&merged).ok()
+}
+
+/// A server that merges takes a null in an update for a removal, and one in a create for a value.
+fn removes_a_field(patch: &Value) -> bool {
+    let mut fields = patch
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.values());
+    fields.any(|field| field.is_null() || removes_a_field(field))
 }
 
 /// Whether writing `later` leaves no trace of having written `earlier`, on either kind of server.

@@ -16,11 +16,7 @@ mod request;
 mod run;
 mod scribe;
 
-use std::{
-    hash::{BuildHasher, Hash},
-    ops::RangeInclusive,
-    time::Duration,
-};
+use std::{hash::BuildHasher, ops::RangeInclusive, time::Duration};
 
 pub(crate) use courier::{Courier, LANES_MAX};
 pub use desk::{Call, Called};
@@ -46,6 +42,8 @@ pub(crate) struct Queue {
     last_seq: Seq,
     /// For the lanes that hash to each slot, the place up to which nothing may merge.
     sealed: Vec<Seq>,
+    /// For the same slots, the place of the last delete.
+    deleted: Vec<Seq>,
     /// Operations that have ended, and whose rows are still there.
     ended: Option<RangeInclusive<Seq>>,
     expire_at: Duration,
@@ -57,6 +55,7 @@ impl Queue {
         Self {
             last_seq,
             sealed: vec![last_seq; SEAL_SLOTS],
+            deleted: vec![0; SEAL_SLOTS],
             ended: None,
             expire_at: Duration::ZERO,
         }
@@ -67,13 +66,13 @@ impl Queue {
         self.last_seq
     }
 
-    fn slot(lane: impl Hash) -> usize {
-        FixedState::default().hash_one(lane) as usize % SEAL_SLOTS
+    fn slot(operation: &OperationRow) -> usize {
+        FixedState::default().hash_one((&operation.remote, &operation.lane)) as usize % SEAL_SLOTS
     }
 
     /// Keeps an operation, and all before it in its lane, from merging.
     fn seal(&mut self, operation: &OperationRow) {
-        let sealed = &mut self.sealed[Self::slot((&operation.remote, &operation.lane))];
+        let sealed = &mut self.sealed[Self::slot(operation)];
         *sealed = operation.seq.max(*sealed);
     }
 
@@ -82,8 +81,16 @@ impl Queue {
         self.sealed.fill(self.last_seq);
     }
 
+    fn note_delete(&mut self, delete: &OperationRow) {
+        self.deleted[Self::slot(delete)] = delete.seq;
+    }
+
+    fn precedes_delete(&self, operation: &OperationRow) -> bool {
+        operation.seq < self.deleted[Self::slot(operation)]
+    }
+
     fn is_sealed(&self, operation: &OperationRow) -> bool {
-        operation.seq <= self.sealed[Self::slot((&operation.remote, &operation.lane))]
+        operation.seq <= self.sealed[Self::slot(operation)]
     }
 }
 

@@ -104,6 +104,9 @@ impl Ledger {
         if row.has_needs && row.progress.state != OperationState::Dead {
             row.progress = self.reckon(&row)?;
         }
+        if request.kind == Kind::Delete {
+            self.queue.note_delete(&row);
+        }
         self.store.add_operation(&row, &request.encode())?;
         self.wake(&row);
         Ok(())
@@ -205,6 +208,10 @@ impl Ledger {
             (Kind::Update, Kind::Delete) => {
                 self.end_absorbed(earlier, first, &End::Cancelled)?;
                 self.record_end((earlier.key, earlier.digest), first, End::Cancelled)?;
+            }
+            // The update may be what takes its object out of the one that is deleted.
+            (Kind::Update, Kind::Update) if self.queue.precedes_delete(earlier) => {
+                return Ok(false);
             }
             (Kind::Create | Kind::Update, Kind::Update) => match self.combine(first, request) {
                 Some(payload) => (request.kind, request.payload) = (first.kind, payload),

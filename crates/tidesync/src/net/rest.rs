@@ -9,7 +9,7 @@ use std::{
 use futures::{TryFutureExt, future::BoxFuture};
 use reqwest::{
     Client, Method, Response, StatusCode, Url,
-    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+    header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
     redirect,
 };
 use tidesync_sync::operations::{Failure, Kind, Payload, Request};
@@ -24,6 +24,8 @@ use super::{
 use crate::{Dial, Error, Result};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
+/// Less than an operation's own limit, at which it would count as sent and unanswered.
+const HEADERS_TIME: Duration = Duration::from_secs(10);
 const REPLY_BYTES_MAX: usize = 16 << 20;
 
 /// How much of an error's body goes into its reason.
@@ -53,6 +55,7 @@ pub struct Http {
     headers: Option<Arc<Headers>>,
     key_window: Duration,
     quotes_keys: bool,
+    ends_in_slash: bool,
     allows_cleartext: bool,
     trust: Trust,
 }
@@ -69,13 +72,14 @@ impl Http {
             headers: None,
             key_window: KEY_WINDOW,
             quotes_keys: false,
+            ends_in_slash: false,
             allows_cleartext: false,
             trust: Trust::default(),
         })
     }
 
     /// Asks for headers such as a token just before each request. They are never stored. If that
-    /// fails, or the server answers 401, status says that signing in is needed.
+    /// fails or takes 10 s, or the server answers 401, status says that signing in is needed.
     #[must_use]
     pub fn headers<F, H, N, V, E>(mut self, ask: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
@@ -108,6 +112,13 @@ impl Http {
     #[must_use]
     pub fn quoted_keys(mut self) -> Self {
         self.quotes_keys = true;
+        self
+    }
+
+    /// Ends every path in `/`, as Django's routes expect.
+    #[must_use]
+    pub fn trailing_slash(mut self) -> Self {
+        self.ends_in_slash = true;
         self
     }
 
@@ -161,6 +172,11 @@ impl Http {
         {
             segments.pop_if_empty().push(object);
         }
+        if self.ends_in_slash
+            && let Ok(mut segments) = url.path_segments_mut()
+        {
+            segments.pop_if_empty().push("");
+        }
         if !query.is_empty() {
             let both = self.base.query().map(|first| format!("{first}&{query}"));
             url.set_query(Some(both.as_deref().unwrap_or(query)));
@@ -179,7 +195,9 @@ impl Http {
         let Some(ask) = &self.headers else {
             return Ok(headers);
         };
-        for (name, value) in ask().await.map_err(Failure::sign_in)? {
+        let asked = tokio::time::timeout(HEADERS_TIME, ask()).await;
+        let asked = asked.unwrap_or_else(|_| Err("the app gave no token in time".into()));
+        for (name, value) in asked.map_err(Failure::sign_in)? {
             let bad = || Failure::sign_in(format_args!("the header {name:?} is not valid"));
             let mut value = HeaderValue::try_from(value).map_err(|_| bad())?;
             value.set_sensitive(true);
@@ -233,10 +251,12 @@ impl Executor for Http {
             builder = builder.header(CONTENT_TYPE, "application/octet-stream");
         }
         let builder = builder
+            // Some servers demand it of a request with no body too.
+            .header(CONTENT_LENGTH, request.payload.bytes().len())
             .header("Idempotency-Key", key)
             .headers(self.asked_headers().await?);
         match builder.body(request.payload.bytes().clone()).send().await {
-            Ok(response) => conclude(response).await,
+            Ok(response) => conclude(response, self.base.query().is_some()).await,
             Err(error) if error.is_connect() => {
                 let ending = distrust(&error).unwrap_or_else(|| cause(error).into());
                 Err(self.unreachable(ending))
@@ -250,7 +270,7 @@ impl Executor for Http {
     }
 }
 
-async fn conclude(mut response: Response) -> Result<Option<Payload>, Failure> {
+async fn conclude(mut response: Response, url_is_secret: bool) -> Result<Option<Payload>, Failure> {
     let status = response.status();
     if status.is_success() {
         let is_json = header(&response, CONTENT_TYPE).is_some_and(|media| media.contains("json"));
@@ -265,8 +285,8 @@ async fn conclude(mut response: Response) -> Result<Option<Payload>, Failure> {
         return Ok((body.len() <= REPLY_BYTES_MAX).then(|| payload(body)));
     }
     let mut reason = format!("the server answered {status}");
-    // These may quote the token.
-    if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+    // These may quote the token, and any error may quote the URL.
+    if !url_is_secret && !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
         let mut excuse = read(&mut response, EXCUSE_BYTES_MAX)
             .await
             .unwrap_or_default();
