@@ -215,6 +215,21 @@ async fn an_import_cannot_be_forgotten_until_a_peer_has_it() {
         a.forget("notes").await,
         Err(Error::Undelivered(_))
     ));
+    let picky = any_port().review(|_| tidesync::Review::Refuse("no".into()));
+    let ((_picky, picky_url), c) = (
+        folder.relay_with("picky", picky).await,
+        folder.open("c").await,
+    );
+    for name in ["notes", "~local/notes"] {
+        c.import(name, &plain).await.unwrap();
+    }
+    assert!(soon(c.connect(picky_url).unwrap().synced()).await.is_err());
+    assert!(matches!(
+        c.forget("notes").await,
+        Err(Error::Undelivered(_))
+    ));
+    c.forget("~local/notes").await.unwrap();
+
     let b = folder.synced("b", &url).await;
     eventually(async || a.forget("notes").await.is_ok()).await;
     assert!(b.contains("notes").await.unwrap());

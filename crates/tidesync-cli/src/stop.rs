@@ -10,8 +10,9 @@ use tokio::{runtime, sync::oneshot};
 /// How long a stopping command goes on delivering and compacting.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// After this it is ended, as a kill would, which loses nothing that was reported saved.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// After this it is ended, as by a kill, which loses nothing that was reported saved. It leaves a
+/// relay the time to finish its requests first.
+const PATIENCE: Duration = Duration::from_secs(12);
 
 /// Takes over the signals at once. The future gives the exit code of a command that one cut short.
 pub(crate) fn signal() -> Result<BoxFuture<'static, ExitCode>> {

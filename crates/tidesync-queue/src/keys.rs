@@ -49,7 +49,7 @@ impl Origin {
     pub const LOCAL: Self = Self(0);
     /// No one source.
     pub const MIXED: Self = Self(1);
-    /// A document that the app brought from outside.
+    /// The app brought it, or a part of it, from outside.
     pub const IMPORTED: Self = Self(2);
 
     /// One connection. The number is random, so that a restored copy of a peer is not taken

@@ -1,7 +1,7 @@
 //! A replica's control of its outbox.
 
 use tidesync_doc::DocRef;
-use tidesync_queue::Letter;
+use tidesync_queue::{Letter, StoreError};
 use tidesync_sync::{Stored, discarded_copy};
 use uuid::Uuid;
 
@@ -80,8 +80,10 @@ impl Replica {
         for letter in letters {
             if letter.remote.is_none() {
                 // The letter is all that is left of this version.
-                self.import_files(&copy, vec![self.export(key).await?])
-                    .await?;
+                match self.export(key).await {
+                    Err(Error::Damaged { .. } | Error::Store(StoreError::Damaged)) => {}
+                    data => drop(self.import_files(&copy, vec![data?]).await?),
+                }
             }
             self.discard_one(&doc, letter).await?;
         }

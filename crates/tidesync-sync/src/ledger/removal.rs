@@ -221,7 +221,7 @@ impl Ledger {
         };
         if life.is_deleted() {
             return Ok(Err(NotRemoved::Deleted));
-        } else if self.is_owed(space, &last)? {
+        } else if !doc.space().is_local() && self.is_owed(space, &last)? {
             return Ok(Err(NotRemoved::Owed));
         }
         self.sought.pop(doc);
@@ -230,22 +230,20 @@ impl Ledger {
     }
 
     /// Whether someone waits for a document, given its last record. A remote that has refused it
-    /// does not, unless it lacks edits that were made here.
+    /// does not, unless it lacks what began here.
     fn is_owed(&self, space: SpaceKey, last: &Record) -> Result<bool> {
-        let remotes = self.store.remotes_of(space)?;
-        if remotes.is_empty() {
-            let reported = self
+        let lacks_own = |remote| -> Result<bool> {
+            let delivered = self.store.delivered_pos(remote, space, last.doc)?;
+            let later = self
                 .store
-                .delivered_pos(RemoteKey::PEERS, space, last.doc)?;
-            let later = self.store.records_of(space, last.doc, reported, u32::MAX)?;
-            return Ok((later.iter()).any(|it| it.edits > 0 || it.origin == Origin::IMPORTED));
-        }
-        let mut is_owed = false;
+                .records_of(space, last.doc, delivered, u32::MAX)?;
+            Ok((later.iter()).any(|it| it.edits > 0 || it.origin == Origin::IMPORTED))
+        };
+        let remotes = self.store.remotes_of(space)?;
+        let mut is_owed = remotes.is_empty() && lacks_own(RemoteKey::PEERS)?;
         for remote in remotes {
             is_owed |= match self.store.lane(remote, last.doc)?.map(|lane| lane.state) {
-                Some(LaneState::Parked) => {
-                    self.store.delivered_edits(remote, space, last.doc)? < last.edits_through
-                }
+                Some(LaneState::Parked) => lacks_own(remote)?,
                 _ => self.store.delivered_pos(remote, space, last.doc)? < last.pos,
             };
         }

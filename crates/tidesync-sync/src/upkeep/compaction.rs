@@ -299,14 +299,15 @@ impl Ledger {
             return Ok(());
         };
         let sum = |field: fn(&Record) -> u64| records.iter().map(field).sum();
-        let has_one_origin = records.iter().all(|record| record.origin == last.origin);
+        let has = |origin| records.iter().any(|record| record.origin == origin);
+        let origin = match records.iter().all(|record| record.origin == last.origin) {
+            true => last.origin,
+            false if has(Origin::IMPORTED) => Origin::IMPORTED,
+            false => Origin::MIXED,
+        };
         let merged = Record {
             key: self.new_key(),
-            origin: if has_one_origin {
-                last.origin
-            } else {
-                Origin::MIXED
-            },
+            origin,
             edits: sum(|record| record.edits),
             work: sum(|record| record.work),
             size: body.map_or(0, |_| sum(|record| record.size)),
