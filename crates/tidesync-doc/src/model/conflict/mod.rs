@@ -114,7 +114,11 @@ fn is_untouched_seed(id: &ObjId, value: &Value) -> bool {
         Value::Counter(count) => *count == 0,
         other => other.is_empty() || other.to_scalar().is_some(),
     };
-    is_untouched && ops::op_id(id).is_some_and(|id| seed::is_seed(&id.1))
+    is_untouched && is_seeded(id)
+}
+
+fn is_seeded(id: &ObjId) -> bool {
+    ops::op_id(id).is_some_and(|id| seed::is_seed(&id.1))
 }
 
 impl Conflict {
@@ -202,22 +206,19 @@ impl Editor {
         let (parent, prop) =
             place_of(source.unmerged(), path)?.ok_or_else(|| path::missing(path))?;
         let rivals = source.rivals(&parent, prop)?;
-        let winner = rivals.last().filter(|(winner, _)| winner.is_object());
-        let keeps_winner =
-            winner.map(|it| source.read(it, 0)).transpose()?.as_ref() == Some(&merged);
-        let rivals = Vec::from_iter(
-            rivals
-                .into_iter()
-                .map(|(value, id)| (value.is_object(), id)),
-        );
-        if keeps_winner {
+        if let Some(winner) = rivals.last().filter(|(winner, _)| winner.is_object())
+            && source.read(winner, 0)? == merged
+        {
             return self.remove_losers(&Vec::from_iter(rivals.into_iter().map(|(_, id)| id)));
         }
+        // As after a move, an edit that is under way in one of these is then listed as a conflict.
+        // Shared containers are watched already.
+        let containers = rivals
+            .into_iter()
+            .filter(|(value, id)| value.is_object() && !is_seeded(id));
+        let containers = Vec::from_iter(containers.map(|(_, id)| id));
         self.write(path, merged, false)?;
-        // As after a move, an edit that is under way in one of them is then listed as a conflict.
-        let is_watched = |id: &ObjId| ops::op_id(id).is_some_and(|id| seed::is_seed(&id.1));
-        let mut replaced = (rivals.iter()).filter(|(is_object, id)| *is_object && !is_watched(id));
-        replaced.try_for_each(|(_, id)| self.note_move(id, path))
+        (containers.iter()).try_for_each(|id| self.note_move(id, path))
     }
 
     /// The winner stays the object that it is, so edits that are under way in it still land.
