@@ -46,6 +46,10 @@ pub(super) fn is_seed(actor: &ActorId) -> bool {
     actor.to_bytes().starts_with(&SEED_PREFIX)
 }
 
+pub(super) fn is_seeded(id: &ObjId) -> bool {
+    ops::op_id(id).is_some_and(|id| is_seed(&id.1))
+}
+
 /// An object that seeds can be put in, with the change that made it and that change's last counter.
 #[derive(Debug, Clone)]
 pub(super) struct Bed {

@@ -114,11 +114,7 @@ fn is_untouched_seed(id: &ObjId, value: &Value) -> bool {
         Value::Counter(count) => *count == 0,
         other => other.is_empty() || other.to_scalar().is_some(),
     };
-    is_untouched && is_seeded(id)
-}
-
-fn is_seeded(id: &ObjId) -> bool {
-    ops::op_id(id).is_some_and(|id| seed::is_seed(&id.1))
+    is_untouched && seed::is_seeded(id)
 }
 
 impl Conflict {
@@ -215,7 +211,7 @@ impl Editor {
         // Shared containers are watched already.
         let containers = rivals
             .into_iter()
-            .filter(|(value, id)| value.is_object() && !is_seeded(id));
+            .filter(|(value, id)| value.is_object() && !seed::is_seeded(id));
         let containers = Vec::from_iter(containers.map(|(_, id)| id));
         self.write(path, merged, false)?;
         (containers.iter()).try_for_each(|id| self.note_move(id, path))

@@ -11,7 +11,7 @@ use jsonptr::Pointer;
 pub use marks::{Expand, Mark};
 use similar::{Algorithm, DiffTag};
 
-use super::{DocError, Editor, Value, ops, path, seed, source::Source};
+use super::{DocError, Editor, Value, path, seed, source::Source};
 
 /// The smallest difference of two long texts can take minutes to find. After this long, a coarser
 /// one will do. It is this crate's only use of a clock, and never changes the resulting text.
@@ -148,7 +148,7 @@ impl Editor {
         let was_typing = self.is_typing;
         let (_, id) = self.create(path, Value::Text(content))?;
         // Undo leaves a shared text in place, so making one is no step of its own.
-        self.is_typing = was_typing && ops::op_id(&id).is_some_and(|id| seed::is_seed(&id.1));
+        self.is_typing = was_typing && seed::is_seeded(&id);
         Ok(id)
     }
 }
